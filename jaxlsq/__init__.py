@@ -1,0 +1,1 @@
+"""Least-squares fitting of pure JAX models."""

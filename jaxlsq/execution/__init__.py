@@ -1,0 +1,1 @@
+"""Ways of running a solver: precision, compilation, blocks, chunks and devices."""

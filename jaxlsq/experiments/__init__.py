@@ -1,0 +1,1 @@
+"""Files, configs and runs."""

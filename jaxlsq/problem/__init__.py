@@ -1,0 +1,1 @@
+"""Parameters, model structure, noise and losses: all that turns rows into a triangle."""
