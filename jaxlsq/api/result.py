@@ -1,0 +1,226 @@
+"""`Fit`: what every way of fitting returns."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlsq.api.evaluation import on_rows, prepared
+from jaxlsq.api.kept import Kept
+from jaxlsq.api.reading import Reading
+from jaxlsq.errors import InputError
+from jaxlsq.execution.precision import working_precision
+from jaxlsq.inference.estimate import Conventions, Estimate
+from jaxlsq.linalg.dense import matmul
+from jaxlsq.models.base import Model
+from jaxlsq.problem.block import from_real, namespace
+from jaxlsq.problem.parameters import Layout
+from jaxlsq.problem.problem import Problem
+from jaxlsq.report import messages, summary
+from jaxlsq.solvers.solution import Status
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """The static part of a fit. Fits that run the same program compare equal here."""
+
+    model: Model = dataclasses.field(compare=False)
+    reading: Reading = dataclasses.field(compare=False)
+    method: str
+    conventions: Conventions
+    notes: tuple[str, ...] = ()
+    bare: bool = False  # `params` is the one pytree that the caller gave, not a dict of them
+
+
+def _scalar(name: str, doc: str) -> Any:
+    return property(lambda fit: getattr(fit.estimate, name), doc=doc)
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """An immutable pytree. Its fields are NumPy values, or JAX arrays inside a transformation."""
+
+    description: Description
+    estimate: Estimate
+    problem: Problem
+    n_dropped: Any
+    kept: Kept | None = None  # the data, which does not pass through a JAX transformation
+
+    rss = _scalar("rss", "The weighted sum of squared residuals, without any penalty.")
+    cost = _scalar("cost", "What was minimised: the loss summed over the rows, plus any penalty.")
+    rmse = _scalar("rmse", "The root mean square of the residuals.")
+    r_squared = _scalar("r_squared", "The share of y's weighted variance that the fit explains.")
+    n_rows = _scalar("n_rows", "The rows that were fitted: not missing, and of non-zero weight.")
+    dof = _scalar("dof", "The values fitted, less the rank.")
+    rank = _scalar("rank", "How many independent parameters the data determine.")
+    steps = _scalar("steps", "Iterations; for a closed form, the solve and its refinements.")
+    loss_scale = _scalar("loss_scale", "The scale that a robust loss ended with; otherwise None.")
+
+    @property
+    def layout(self) -> Layout:
+        return self.problem.form.layout
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.layout.names
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """A name for each entry of `values` and each row of `covariance`, such as `coef[2]`."""
+        return self.layout.labels
+
+    @property
+    def method(self) -> str:
+        return self.description.method
+
+    @property
+    def values(self) -> Any:
+        """Every parameter, end to end."""
+        return self._with_fixed(self.estimate.values, self.problem.fixed)
+
+    @property
+    def errors(self) -> Any:
+        """The standard error of each entry of `values`."""
+        return self._with_fixed(self.estimate.stderr, None)
+
+    @property
+    def params(self) -> Any:
+        return self._by_name(self.values)
+
+    @property
+    def stderr(self) -> Any:
+        return self._by_name(self.errors)
+
+    @property
+    def covariance(self) -> Any:
+        """In the order of `labels`. A parameter without a finite error has NaN off the diagonal."""
+        estimate, errors = self.estimate, self.errors
+        xp = namespace(errors)
+        root = estimate.root if estimate.user_root is None else estimate.user_root
+        if root is None:
+            return xp.full(errors.shape + errors.shape[-1:], np.nan)
+        root = xp.swapaxes(self._with_fixed(xp.swapaxes(root, -1, -2), None), -1, -2)
+        product = (np.matmul if xp is np else matmul)(root, xp.swapaxes(root, -1, -2))
+        known = xp.isfinite(errors)
+        unknown = xp.where(np.eye(errors.shape[-1], dtype=bool), errors[..., None], np.nan)
+        return xp.where(known[..., None] & known[..., None, :], product, unknown)
+
+    @property
+    def status(self) -> Any:
+        """A `Status`; an array of their numbers for many fits, or inside a transformation."""
+        status = self.estimate.status
+        return Status(status) if isinstance(status, np.generic) else status
+
+    @property
+    def converged(self) -> Any:
+        converged = self.estimate.status == Status.CONVERGED
+        return bool(converged) if isinstance(converged, bool | np.bool_) else converged
+
+    @property
+    def message(self) -> str:
+        return messages.status_message(self)
+
+    @property
+    def undetermined(self) -> tuple[str, ...]:
+        """The parameters that the data cannot fix."""
+        return self._names_where(np.isinf(self.estimate.stderr))
+
+    @property
+    def at_bounds(self) -> tuple[str, ...]:
+        """The parameters that are held at a bound."""
+        return self._names_where(np.asarray(self.estimate.held))
+
+    @property
+    def history(self) -> Any:
+        """The cost at the start and after each step."""
+        history, steps = self.estimate.history, self.estimate.steps
+        if history is None:
+            return self.cost[..., None]
+        if isinstance(steps, np.generic):
+            return history[: steps + 1]
+        return namespace(history).where(
+            np.arange(history.shape[-1]) <= steps[..., None], history, np.nan
+        )
+
+    @functools.cached_property
+    def residuals(self) -> Any:
+        """y minus the prediction, for every row; NaN where a row is missing."""
+        with self.precision():
+            source = self.data()
+            return source.y - self.predict(source.x)
+
+    def predict(self, x: Any) -> Any:
+        """The fitted model at x, on the scale of y."""
+        reading = self.description.reading
+        with self.precision() as dtype:
+            x, single = prepared(reading, x, dtype)
+            values = on_rows(_response, reading, self.problem, self.estimate.theta, x)
+        values = from_real(values, *reading.outputs)
+        return values[0] if single else values
+
+    def summary(self) -> str:
+        return summary.fit_summary(self)
+
+    def plot(self, ax: Any = None) -> Any:
+        """The data and the fit, above the residuals."""
+        from jaxlsq.report import plots
+
+        return plots.plot_fit(self, ax)
+
+    def data(self) -> Any:
+        """The `Source` that was fitted."""
+        if self.kept is None:
+            raise InputError(
+                "This fit holds no data: it was loaded, or passed through a JAX transformation. "
+                "Compute y - fit.predict(x) yourself."
+            )
+        with self.precision():
+            return self.kept.source
+
+    def precision(self) -> Any:
+        """A context in which JAX computes in this fit's precision."""
+        return working_precision(self.estimate.theta.dtype)
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    def __repr__(self) -> str:
+        if isinstance(self.estimate.status, np.generic):
+            return self.summary()
+        return f"Fit({self.description.model}, status={self.estimate.status!r})"
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], Description]:
+        return (self.estimate, self.problem, self.n_dropped), self.description
+
+    @classmethod
+    def tree_unflatten(cls, description: Description, children: tuple[Any, ...]) -> "Fit":
+        return cls(description, *children)
+
+    def _with_fixed(self, free: Any, fixed: Any) -> Any:
+        layout = self.layout
+        if not layout.fixed:
+            return free.copy()
+        xp, count = namespace(free, fixed), len(layout.leaf_of_entry) - len(layout.free)
+        fixed = xp.broadcast_to(
+            xp.zeros((), free.dtype) if fixed is None else fixed, (*free.shape[:-1], count)
+        )
+        held = np.setdiff1d(np.arange(len(layout.leaf_of_entry)), layout.free)
+        return xp.concatenate([free, fixed], axis=-1)[..., np.argsort([*layout.free, *held])]
+
+    def _by_name(self, vector: Any) -> Any:
+        layout = self.layout
+        if layout.all_scalar and vector.ndim == 1:
+            named = dict(zip(layout.names, vector, strict=True))
+        else:
+            named = layout.named(layout.split(vector))
+        return named[layout.names[0]] if self.description.bare else named
+
+    def _names_where(self, flags: np.ndarray) -> tuple[str, ...]:
+        return self.layout.names_of(flags.reshape(-1, flags.shape[-1]).any(axis=0))
+
+
+def _response(problem: Problem, theta: Any, x: Any) -> Any:
+    return problem.form.loss.response(problem.predict(theta, x))

@@ -1,0 +1,163 @@
+"""The caller's data, checked and served as blocks. Large arrays are never copied whole."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlsq.api.arrays import as_array, as_predictors, floating, leaf_names
+from jaxlsq.errors import InputError
+from jaxlsq.problem.block import Block, any_in_row, as_real, missing_rows, namespace, screened
+
+_EVERYTHING = slice(None)
+
+
+class Source:
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        sigma: Any,
+        weights: Any,
+        dtype: np.dtype,
+        names: tuple[str, str] | None = None,
+    ) -> None:
+        if y is None:
+            raise InputError("y is missing. Pass the values to fit as the third argument.")
+        if sigma is not None and weights is not None:
+            raise InputError("Pass sigma or weights, not both: weights are 1 / sigma**2.")
+        self.dtype, self._names = dtype, names
+        self.x, self.skipped = as_predictors(x)
+        self.y = as_array(y, "y")
+        if self.y.ndim == 0:
+            raise InputError("y is a single number. Pass one y for each row of x.")
+        if self.y.size == 0:
+            raise InputError("y is empty: there are no rows to fit.")
+        self.count = len(self.y)
+        self.noise_name = "weights" if sigma is None else "sigma"
+        self.noise = self._shaped_noise(weights if sigma is None else sigma)
+        self.keep_x = False
+        self.outcomes: tuple[float, float] | None = None  # the range that the loss allows y
+        self._unread: dict[int, np.ndarray] = {}
+        self._dropped: dict[int, int] = {}
+        self._clean: set[tuple[int, int]] = set()
+
+    def restrict(self, x: Any, unread: dict[int, np.ndarray], rowwise: bool) -> None:
+        """Keep only the x that the model uses; `unread` marks a matrix's unused columns."""
+        self.x, self._unread, self.keep_x = x, unread, not rowwise
+        if isinstance(x, dict):
+            self.check_lengths()
+
+    def check_lengths(self) -> None:
+        for name, leaf in zip(leaf_names(self.x), jax.tree.leaves(self.x), strict=True):
+            if leaf.ndim == 0 or len(leaf) != self.count:
+                rows = f"has {len(leaf)}" if leaf.ndim else "is a single number"
+                hint = " Its rows belong on its first axis." * (self.count in leaf.shape)
+                raise InputError(
+                    f"y has {self.count} rows but {name} {rows}. Pass one y for each row of x.{hint}"
+                )
+
+    @property
+    def on_host(self) -> bool:
+        return namespace(self.x, self.y, self.noise) is np
+
+    @property
+    def n_dropped(self) -> Any:
+        """Known once every row has been loaded."""
+        return sum(self._dropped.values())
+
+    def load(self, rows: slice | np.ndarray = _EVERYTHING) -> Block:
+        """These rows in the working precision, with missing ones given no weight."""
+        raw = jax.tree.map(lambda a: floating(a[rows], self.dtype), (self.x, self.y, self.noise))
+        x, y, noise = raw
+        span = rows.indices(self.count)[:2] if isinstance(rows, slice) else None
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(raw))
+        clean = span in self._clean or (not traced and self._is_clean(raw))
+        if not clean:
+            x = self._without_unread(x)
+            if not traced:
+                self._check(x, y, noise, rows)
+        block = Block(x, as_real(y), self._weight(noise, y))
+        if span is not None:
+            self._dropped = {} if span == (0, self.count) else self._dropped
+            self._dropped[span[0]] = 0 if clean else missing_rows(block).sum()
+            if clean:
+                self._clean.add(span)
+        return block if clean else screened(block, self.keep_x)
+
+    def sample(self, size: int) -> Block:
+        """About evenly spaced rows, jittered so that no period in the data is missed."""
+        if self.count <= size:
+            return self.load()
+        jitter = np.random.default_rng(0).random(size)
+        rows = ((np.arange(size) + jitter) * (self.count / size)).astype(np.intp)
+        return self.load(np.minimum(rows, self.count - 1))
+
+    def _is_clean(self, raw: Any) -> bool:
+        _, y, noise = raw
+        with np.errstate(all="ignore"):
+            finite = all(math.isfinite(abs(leaf.sum())) for leaf in jax.tree.leaves(raw))
+        in_range = (
+            self.outcomes is None or self.outcomes[0] <= y.min() <= y.max() <= self.outcomes[1]
+        )
+        return finite and in_range and (noise is None or bool(noise.min() > 0))
+
+    def _check(self, x: Any, y: Any, noise: Any, rows: slice | np.ndarray) -> None:
+        def refuse(bad: Any, message: str) -> None:
+            if bad.any():
+                at = int(any_in_row(bad).argmax())
+                row = (rows.start or 0) + at if isinstance(rows, slice) else rows[at]
+                raise InputError(message.format(where=f"in row {row} (counting from 0)"))
+
+        xp = namespace(x, y, noise)
+        names = [*(self._names or [*leaf_names(x), "y"]), self.noise_name]
+        for name, leaf in zip(names, jax.tree.leaves((x, y, noise)), strict=False):
+            name = name.replace("{", "{{").replace("}", "}}")
+            refuse(xp.isinf(leaf), name + " is infinite {where}. Use NaN to leave a row out.")
+        if noise is not None and self.noise_name == "sigma":
+            observed = ~any_in_row(xp.isnan(y))
+            refuse(
+                any_in_row(noise <= 0) & observed,
+                "sigma is zero or negative {where}. Standard deviations must be positive.",
+            )
+        elif noise is not None:
+            refuse(noise < 0, "weights is negative {where}. Use 0 to leave a row out.")
+        if self.outcomes is not None:
+            low, high = self.outcomes
+            refuse(
+                (y < low) | (y > high),
+                f"y is outside [{low:g}, {high:g}] {{where}}, which this loss does not allow.",
+            )
+
+    def _without_unread(self, x: Any) -> Any:
+        leaves, tree = jax.tree.flatten(x)
+        for at, unread in self._unread.items():
+            xp = namespace(leaves[at])
+            leaves[at] = xp.where(unread & ~xp.isfinite(leaves[at]), 0, leaves[at])
+        return tree.unflatten(leaves)
+
+    def _weight(self, noise: Any, y: Any) -> Any:
+        if noise is None:
+            return None
+        xp = namespace(noise)
+        if noise.ndim > 1 and y.dtype.kind == "c":
+            noise = xp.stack([noise, noise], axis=-1)
+        usable = noise > 0
+        # NaN stays NaN, to mark a missing row; a zero must not reach the derivative of the root.
+        safe = xp.where(usable, noise, 1)
+        weight = 1 / safe if self.noise_name == "sigma" else xp.sqrt(safe)
+        return as_real(xp.where(usable, weight, xp.where(noise == 0, 0, np.nan)))
+
+    def _shaped_noise(self, value: Any) -> Any:
+        if value is None:
+            return None
+        noise, shape = as_array(value, self.noise_name), self.y.shape
+        if noise.ndim == 0:
+            return namespace(noise).broadcast_to(noise, shape[:1])
+        if noise.dtype.kind != "c" and noise.shape in (shape, shape[:1], (self.count, 1)):
+            return noise.reshape(-1) if noise.size == self.count else noise
+        raise InputError(
+            f"{self.noise_name} has shape {noise.shape} but y has shape {shape}. Pass one real "
+            "number for each row, or for each value, or one for all."
+        )

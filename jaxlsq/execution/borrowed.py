@@ -1,0 +1,63 @@
+"""Handing a NumPy array to compiled code without copying it.
+
+XLA shares host memory only from a 64-byte boundary, where NumPy's arrays seldom start, and a copy
+of a large array costs more than fitting it. So the buffer is viewed from the boundary before it,
+and the rows are found at an offset.
+"""
+
+import dataclasses
+import math
+import mmap
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+_ALIGNMENT = 64
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Borrowed:
+    flat: Any
+    offset: Any
+    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def rows(self, start: Any, count: int) -> Array:
+        width = math.prod(self.shape[1:])
+        begin = self.offset + jnp.asarray(start, self.offset.dtype) * width
+        values = lax.dynamic_slice_in_dim(
+            self.flat, begin, count * width, allow_negative_indices=False
+        )
+        return values.reshape(count, *self.shape[1:])
+
+    def __getitem__(self, indices: Array) -> Array:
+        return jax.vmap(lambda index: self.rows(index, 1)[0])(indices)
+
+
+def borrow(array: np.ndarray, capacity: int, block: int) -> Borrowed:
+    """`array` as `capacity` rows. Any rows that fill out its last block repeat its first."""
+    count, slack = len(array), _ALIGNMENT // array.itemsize
+    if count != capacity or not _can_borrow(array):
+        spare = np.empty(capacity * (array.size // count) + 2 * slack, array.dtype)
+        copy = spare[slack:-slack].reshape(capacity, *array.shape[1:])
+        copy[:count] = array
+        copy[count : -(-count // block) * block] = array[0]
+        array = copy
+    offset = array.ctypes.data % _ALIGNMENT // array.itemsize
+    strided, step = np.lib.stride_tricks.as_strided, array.itemsize
+    boundary = strided(array.reshape(-1), (offset + 1,), (-step,))[offset:]
+    flat = strided(boundary, (array.size + slack,), (step,), writeable=False)
+    return Borrowed(flat, np.asarray(offset, int), array.shape)
+
+
+def _can_borrow(array: np.ndarray) -> bool:
+    """The view overhangs both ends. It is never read there, and must stay on the array's pages."""
+    last_byte = array.ctypes.data + array.nbytes - 1
+    overhang_fits = last_byte % mmap.PAGESIZE < mmap.PAGESIZE - _ALIGNMENT
+    return array.flags.c_contiguous and array.flags.aligned and overhang_fits

@@ -1,0 +1,42 @@
+"""Block and chunk sizes: the one place where they are decided for each backend."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+
+_SMALLEST_CAPACITY = 32
+_ONE_BLOCK = 1024
+
+
+class Plan(NamedTuple):
+    block: int  # rows that are reduced at once
+    capacity: int  # rows that one compiled call is shaped for
+    chunked: bool  # whether the rows need more than one call
+
+
+def plan(rows: int, width: int) -> Plan:
+    """`width` is the number of values that each row adds to `[J | r]`."""
+    return _plan(max(_power_of_two(rows), _SMALLEST_CAPACITY), width, jax.default_backend())
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(rows: int, width: int, backend: str) -> Plan:
+    # Row counts are rounded up to a few capacities, so that a new length seldom compiles.
+    if rows <= _ONE_BLOCK:
+        return Plan(rows, rows, False)
+    if backend != "cpu":
+        block = min(rows, max(_power_of_two(2**23 // width), _ONE_BLOCK))
+        return Plan(block, min(rows, 4 * block), rows > 4 * block)
+    # A narrow block stays in the L1 cache, and under the size at which BLAS wakes its threads.
+    block = min(_power_of_two(4096 // width), _ONE_BLOCK) if width <= 48 else _ONE_BLOCK
+    block = max(block, _power_of_two(2 * width))
+    resident = max(_power_of_two(2**17 // width), block)
+    if rows <= resident:
+        return Plan(block, resident if rows > resident // 4 else max(resident // 4, block), False)
+    chunk = resident * 4 if rows >= 32 * resident else resident // 2
+    return Plan(block, max(chunk, 2 * block), True)
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()

@@ -1,0 +1,100 @@
+"""Rows that one compiled program holds whole, and visits block by block."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlsq.execution.borrowed import Borrowed
+from jaxlsq.linalg.triangle import merge
+from jaxlsq.problem.block import Block, per_row
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Resident:
+    data: Block
+    count: Any  # of real rows, where the arrays are padded; otherwise None
+    size: int = dataclasses.field(metadata={"static": True})  # rows in a block
+
+    @staticmethod
+    def whole(block: Block) -> "Resident":
+        return Resident(block, None, len(block.y))
+
+    @staticmethod
+    def padded(block: Block, capacity: int, size: int) -> "Resident":
+        """A private copy of host arrays, filled out with their first row."""
+        count = len(block.y)
+
+        def filled(array: np.ndarray) -> np.ndarray:
+            copy = np.empty((capacity, *array.shape[1:]), array.dtype)
+            copy[:count] = array
+            copy[count : -(-count // size) * size] = array[0]
+            return copy
+
+        return Resident(jax.tree.map(filled, block), np.int32(count), size)
+
+    def reduce(self, function: Callable[..., Any], *args: Any) -> Any:
+        if self._blocks == 1:
+            return function(self.block(0), *args)
+        visit = jax.jit(lambda index: function(self.block(index), *args))
+        shapes = visit.eval_shape(jnp.int32(0))
+        empty = jax.tree.map(lambda spec: jnp.zeros(spec.shape, spec.dtype), shapes)
+        blocks = self._blocks if self.count is None else -(-self.count // self.size)
+        return lax.fori_loop(0, blocks, lambda at, total: merge(total, visit(jnp.int32(at))), empty)
+
+    def map(self, function: Callable[..., Array], *args: Any) -> Array:
+        """Each block's values, end to end; rows that overlap or pad have no weight."""
+        values = lax.map(lambda at: function(self.block(at), *args), jnp.arange(self._blocks))
+        return values.reshape(-1, *values.shape[2:])
+
+    def median(self, function: Callable[..., Array], *args: Any) -> Array:
+        return jnp.nanmedian(self.map(function, *args))
+
+    def loop(self, running: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
+        return lax.while_loop(running, step, state)
+
+    def shuffled(self, key: Array) -> tuple[Array, Array]:
+        capacity = len(self.data.y)
+        count = jnp.asarray(capacity if self.count is None else self.count, jnp.int32)
+        ranks = jax.random.uniform(key, (capacity,), jnp.float32) + 2 * (
+            jnp.arange(capacity) >= count
+        )
+        return jnp.argsort(ranks).astype(jnp.int32), count
+
+    def take(self, indices: Array) -> Block:
+        return _weighted(_each(lambda leaf: leaf[indices], self.data), jnp.ones(len(indices), bool))
+
+    def block(self, index: Any) -> Block:
+        capacity, size = len(self.data.y), self.size
+        # The last block steps back to stay within the arrays, and skips the rows that it repeats.
+        start = jnp.minimum(index * size, capacity - size)
+        positions = start + jnp.arange(size)
+        live = positions >= index * size if capacity % size else np.ones(size, bool)
+        if self.count is not None:
+            live = (positions < self.count) & live
+
+        def rows(leaf: Any) -> Array:
+            if isinstance(leaf, Borrowed):
+                return leaf.rows(start, size)
+            return leaf if capacity == size else lax.dynamic_slice_in_dim(leaf, start, size)
+
+        return _weighted(_each(rows, self.data), live)
+
+    @property
+    def _blocks(self) -> int:
+        return -(-len(self.data.y) // self.size)
+
+
+def _each(function: Callable[[Any], Array], data: Block) -> Block:
+    return jax.tree.map(function, data, is_leaf=lambda node: isinstance(node, Borrowed))
+
+
+def _weighted(block: Block, live: Any) -> Block:
+    if block.weight is None:
+        return block._replace(weight=jnp.asarray(live, block.y.dtype))
+    return block._replace(weight=jnp.where(per_row(live, block.weight), block.weight, 0))

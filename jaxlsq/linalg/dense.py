@@ -1,0 +1,39 @@
+"""The dense kernels that everything else is built on."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """A product in full precision: a GPU would otherwise use TF32."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def matvec(matrix: Array, vector: Array) -> Array:
+    """A small product that fuses with its neighbours, which `matmul` does not."""
+    return jnp.sum(matrix * vector, axis=-1)
+
+
+def norm(vector: Array) -> Array:
+    return jnp.sqrt(jnp.sum(vector**2))
+
+
+def epsilon(like: Array) -> float:
+    return float(jnp.finfo(like.dtype).eps)
+
+
+def qr_factor(rows: Array) -> Array:
+    """The square R of a QR factorisation, however few the rows."""
+    missing = max(rows.shape[1] - rows.shape[0], 0)
+    return jnp.linalg.qr(jnp.pad(rows, ((0, missing), (0, 0))) if missing else rows, mode="r")
+
+
+def cholesky(upper: Array) -> Array:
+    """R with `R.T @ R` equal to the symmetric matrix whose upper triangle is given, or NaN."""
+    return jnp.linalg.cholesky(upper.T, symmetrize_input=False).T
+
+
+def solve_upper(factor: Array, right: Array, transposed: bool = False) -> Array:
+    columns = right.reshape(len(right), -1)
+    solved = lax.linalg.triangular_solve(factor, columns, left_side=True, transpose_a=transposed)
+    return solved.reshape(right.shape)

@@ -1,0 +1,40 @@
+"""`a @ theta = b` for a plain matrix and any number of right-hand sides."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlsq.linalg.dense import matmul
+from jaxlsq.linalg.triangle import Route, reduce_columns
+from jaxlsq.problem.block import Block
+from jaxlsq.problem.problem import Tally
+
+
+class MatrixProblem(NamedTuple):
+    """Stands in for a `Problem` before the closed form. `theta` has a column for each of b's."""
+
+    is_linear = True  # type: ignore[misc]
+    bounds = None  # type: ignore[misc]
+    setting = None  # type: ignore[misc]
+
+    def cost(self, block: Block, theta: Array) -> Array:
+        return jnp.sum(_residuals(block, theta) ** 2, axis=1)
+
+    def tally(self, block: Block, theta: Array, route: Route) -> Tally:
+        residuals = _residuals(block, theta)
+        columns = jnp.concatenate([block.x.T * block.weight, residuals])
+        return Tally(reduce_columns(columns, route), jnp.sum(residuals**2, axis=1))
+
+    def penalized(self, tally: Tally, theta: Array) -> Tally:
+        return tally
+
+    def penalty(self, theta: Array) -> Any:
+        return 0.0
+
+    def to_user(self) -> None:
+        return None
+
+
+def _residuals(block: Block, theta: Array) -> Array:
+    return (block.y.reshape(len(block.x), -1) - matmul(block.x, theta)).T * block.weight

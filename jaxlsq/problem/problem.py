@@ -1,0 +1,205 @@
+"""A fitting problem, and what one block of rows contributes to it."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlsq.linalg import twofold
+from jaxlsq.linalg.dense import matvec
+from jaxlsq.linalg.triangle import Factor, Gram, Route, nonzero, reduce_columns
+from jaxlsq.linalg.twofold import Twofold
+from jaxlsq.problem.block import Block, per_row
+from jaxlsq.problem.derivatives import value_and_jacobian
+from jaxlsq.problem.linearity import Terms, linear_subset
+from jaxlsq.problem.losses import SQUARED, Loss
+from jaxlsq.problem.parameters import Layout
+from jaxlsq.problem.trace import Program
+
+
+class Basis(Protocol):
+    """Coordinates that a linear model is better conditioned in than in its own parameters."""
+
+    def domain(self, x: Any) -> Any:
+        """The numbers, read from a sample of x, that place the basis."""
+
+    def matrix(self, domain: Array) -> Twofold:
+        """The upper triangular map from those coordinates to the parameters."""
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False)
+class Form:
+    """All that is fixed when a program compiles. Build with `make_form`, which shares equal ones."""
+
+    program: Program  # (x, leaves, domain) -> prediction, of one row if `rowwise`
+    rowwise: bool
+    layout: Layout
+    terms: Terms
+    loss: Loss = SQUARED
+    basis: Basis | None = None
+    spared: tuple[str, ...] = ()  # from the ridge penalty
+    smooth: bool = False  # known to have finite derivatives everywhere
+
+    @functools.cached_property
+    def linear_leaves(self) -> tuple[int, ...]:
+        return linear_subset(self.terms, self.layout.free_leaves)
+
+    @functools.cached_property
+    def linear(self) -> np.ndarray:
+        return self.layout.mask(self.linear_leaves)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.linear_leaves == self.layout.free_leaves
+
+    def but(self, **changes: Any) -> "Form":
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return make_form(*(values | changes).values())
+
+
+make_form = functools.lru_cache(maxsize=512)(Form)
+
+
+class Tally(NamedTuple):
+    reduced: Factor | Gram
+    cost: Array
+
+
+class Problem(NamedTuple):
+    """`theta` is always the vector of free parameters, in the basis if there is one."""
+
+    form: Form
+    constants: list[Any]
+    fixed: Any = None  # the fixed leaves, end to end
+    domain: Any = None
+    ridge: Any = None
+    bounds: Any = None  # (2, free parameters)
+    setting: Any = None  # of the loss
+
+    @property
+    def is_linear(self) -> bool:
+        return self.form.is_linear
+
+    def with_loss(self, loss: Loss, setting: Any = None) -> "Problem":
+        return self._replace(form=self.form.but(loss=loss), setting=setting)
+
+    def clip(self, theta: Array) -> Array:
+        if self.bounds is None:
+            return theta
+        lower, upper = self.bounds
+        # Unlike jnp.clip, this leaves the whole gradient to a point that lies on a bound.
+        return jnp.where(theta < lower, lower, jnp.where(theta > upper, upper, theta))
+
+    def pressed(self, theta: Array, downhill: Array) -> Array:
+        """The parameters on a bound that the cost pushes them against."""
+        if self.bounds is None:
+            return jnp.zeros(theta.shape, bool)
+        lower, upper = self.bounds
+        return ((theta <= lower) & (downhill <= 0)) | ((theta >= upper) & (downhill >= 0))
+
+    def to_user(self) -> Twofold | None:
+        return None if self.form.basis is None else self.form.basis.matrix(self.domain)
+
+    def leaves(self, theta: Array) -> list[Array]:
+        layout = self.form.layout
+        free = layout.free_leaves
+        held = [leaf for leaf in range(len(layout.shapes)) if leaf not in free]
+        parts = dict(zip(free, layout.split(theta, free), strict=True))
+        parts.update(zip(held, layout.split(self.fixed, held), strict=True))
+        return [parts[leaf] for leaf in sorted(parts)]
+
+    def predict(self, theta: Array, x: Any) -> Array:
+        return self.predict_from(self.leaves(theta), x)
+
+    def predict_from(self, leaves: list[Array], x: Any) -> Array:
+        evaluate = functools.partial(self._evaluate, leaves)
+        return jax.vmap(evaluate)(x) if self.form.rowwise else evaluate(x)
+
+    def linearize(
+        self, theta: Array, x: Any, moved: Sequence[int] | None = None
+    ) -> tuple[Array, list[Array]]:
+        """The prediction, and the transposed Jacobian of each leaf in `moved` (by default, all)."""
+        form, leaves = self.form, self.leaves(theta)
+        chosen = {leaf: leaves[leaf] for leaf in moved or form.layout.free_leaves}
+        outputs = form.program.closed.out_avals[0].size
+        reverse = form.program.prefers_reverse(outputs <= sum(a.size for a in chosen.values()))
+
+        def at(x: Any) -> tuple[Array, Any]:
+            def evaluate(changed: dict[int, Array]) -> Array:
+                return self._evaluate([changed.get(*pair) for pair in enumerate(leaves)], x)
+
+            return value_and_jacobian(evaluate, chosen, reverse=reverse, guarded=not form.smooth)
+
+        prediction, columns = jax.vmap(at, out_axes=(0, 1))(x) if form.rowwise else at(x)
+        return prediction, list(columns.values())
+
+    def residuals(self, block: Block, theta: Array) -> Array:
+        """Weighted, and zero on the rows left out."""
+        return weigh(block, block.y - self.predict(theta, block.x))
+
+    def cost(self, block: Block, theta: Array) -> Array:
+        return self._cost(block, self.predict(theta, block.x))
+
+    def tally(
+        self, block: Block, theta: Array, route: Route, moved: Sequence[int] | None = None
+    ) -> Tally:
+        """The block's rows of the local least-squares problem, reduced."""
+        prediction, columns = self.linearize(theta, block.x, moved)
+        loss, weight = self.form.loss, per_row(block.weight, block.y)
+        if loss is SQUARED:
+            factor, target = weight, (block.y - prediction) * weight
+        else:
+            factor = jnp.sqrt(loss.curvature(prediction, block.y, weight, self.setting))
+            target = loss.slope(prediction, block.y, weight, self.setting) / nonzero(factor)
+        rows = [part * factor for part in columns] + [target[None]]
+        if not self.form.rowwise:
+            # Only here can an unused row hold NaN: screening patches the others.
+            rows = [jnp.where(weight != 0, part, 0) for part in rows]
+        matrix = jnp.concatenate([part.reshape(len(part), -1) for part in rows])
+        cost = jnp.sum(matrix[-1] ** 2) if loss is SQUARED else self._cost(block, prediction)
+        return Tally(reduce_columns(matrix, route), cost)
+
+    def penalty_rows(self) -> Array:
+        """The matrix whose product with `theta`, squared, is the ridge penalty."""
+        layout = self.form.layout
+        spared = layout.mask(
+            [i for i, name in enumerate(layout.owners) if name in self.form.spared]
+        )
+        rows = jnp.diag(jnp.where(spared, 0, jnp.ones_like(self.ridge)))
+        to_user = self.to_user()
+        return rows if to_user is None else ~spared[:, None] * twofold.rounded(to_user)
+
+    def penalty(self, theta: Array) -> Any:
+        if self.ridge is None:
+            return 0.0
+        return self.ridge * jnp.sum(matvec(self.penalty_rows(), theta) ** 2)
+
+    def penalized(self, tally: Tally, theta: Array, columns: Any = slice(None)) -> Tally:
+        """The tally with the ridge penalty's rows added."""
+        if self.ridge is None:
+            return tally
+        rows = jnp.sqrt(self.ridge) * self.penalty_rows()
+        matrix = jnp.concatenate([rows.T[columns], -matvec(rows, theta)[None]])
+        route = Route.NORMAL if isinstance(tally.reduced, Gram) else Route.QR
+        reduced = tally.reduced.merge(reduce_columns(matrix, route))  # type: ignore[arg-type]
+        return Tally(reduced, tally.cost + self.penalty(theta))
+
+    def _evaluate(self, leaves: list[Array], x: Any) -> Array:
+        return self.form.program(self.constants, x, leaves, self.domain)
+
+    def _cost(self, block: Block, prediction: Array) -> Array:
+        weight = per_row(block.weight, block.y)
+        if not self.form.rowwise:
+            prediction = jnp.where(weight != 0, prediction, block.y)
+        return jnp.sum(self.form.loss.cost(prediction, block.y, weight, self.setting))
+
+
+def weigh(block: Block, values: Array) -> Array:
+    weight = per_row(block.weight, values)
+    return jnp.where(weight != 0, values * weight, 0)

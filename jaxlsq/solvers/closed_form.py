@@ -1,0 +1,144 @@
+"""The closed form: one Gauss-Newton step, which is exact for a linear model, then refinement.
+
+Refinement solves the corrected semi-normal equations, `R.T R d = J.T r`, with the gradient
+computed in twice the working precision (Björck, "Stability analysis of the method of seminormal
+equations for linear least squares problems", 1987).
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlsq.linalg import twofold
+from jaxlsq.linalg.dense import epsilon, matmul, norm
+from jaxlsq.linalg.inverse import Inverse, invert, trustworthy
+from jaxlsq.linalg.triangle import Route
+from jaxlsq.linalg.twofold import Twofold
+from jaxlsq.problem.block import Block
+from jaxlsq.problem.compensated import compensated
+from jaxlsq.problem.moments import Moments, moments
+from jaxlsq.problem.problem import Tally
+from jaxlsq.solvers.rows import Rows
+from jaxlsq.solvers.solution import Solution, Status, first_status, in_user_terms, rounding_floor
+
+# Up to this many entries in the design matrix, refinement costs too little to think about.
+_ALWAYS_REFINED = 8192
+_MOST_REFINEMENTS = 8
+
+
+class _State(NamedTuple):
+    theta: Twofold
+    cost: Array
+    inverse: Inverse
+    moments: Moments
+    correction: Array  # the length of the last one
+    steps: Array
+    running: Array
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class ClosedForm:
+    route: Route
+    refine: bool = True
+
+    def __call__(self, rows: Rows, problem: Any, theta: Array) -> Solution:
+        """Any `theta` will do, but one near the answer spares the normal equations' digits."""
+        state = _solved(problem, theta, *rows.reduce(_measure, problem, theta, self.route), self)
+
+        def refined(state: _State) -> _State:
+            return _corrected(state, problem, *rows.reduce(_exact_slope, problem, state.theta))
+
+        if self.refine:
+            state = rows.loop(lambda state: state.running, refined, state)
+        return _finished(state, problem, self.route)
+
+
+def _measure(block: Block, problem: Any, theta: Array, route: Route) -> tuple[Tally, Moments]:
+    return problem.tally(block, theta, route), moments(block)
+
+
+def _exact_slope(block: Block, problem: Any, theta: Twofold) -> tuple[Twofold, Twofold]:
+    def total(theta: Array) -> tuple[Array, Array]:
+        cost = problem.cost(block, theta)
+        return jnp.sum(cost), cost
+
+    return compensated(jax.grad(total, has_aux=True), theta)
+
+
+@jax.jit
+def _solved(problem: Any, theta: Array, tally: Tally, sums: Moments, solver: ClosedForm) -> _State:
+    route, size = solver.route, len(theta)
+    triangle = problem.penalized(tally, theta).reduced.triangle(size)
+    inverse = invert(triangle.factor, triangle.projection, route)
+    theta = theta + matmul(inverse.root, inverse.explained).reshape(theta.shape)
+    cost = triangle.leftover
+    if route is Route.SVD:
+        reached = matmul(triangle.factor, matmul(inverse.root, inverse.explained))
+        cost += jnp.sum((triangle.projection - reached) ** 2, axis=0)
+
+    eps, kappa = epsilon(theta), inverse.condition
+    floor = rounding_floor(sums, inverse.norms, theta)
+    residual, moved = jnp.sqrt(jnp.sum(cost)), norm(inverse.explained) * (route is Route.NORMAL)
+    error = eps * kappa * (1 + kappa * (residual + moved) * eps / floor)
+    cost_error = eps * kappa * (moved / (residual + floor)) ** 2
+    wanted = (jnp.maximum(error, cost_error) > eps**0.7) | (
+        jnp.max(sums.count) * theta.size <= _ALWAYS_REFINED
+    )
+    return _State(
+        theta=twofold.exact(theta),
+        cost=cost.reshape(theta.shape[1:]),
+        inverse=inverse,
+        moments=sums,
+        correction=jnp.full_like(floor, jnp.inf),
+        steps=jnp.int32(1),
+        running=wanted & trustworthy(inverse, route),
+    )
+
+
+@jax.jit
+def _corrected(state: _State, problem: Any, gradient: Twofold, cost: Twofold) -> _State:
+    theta, inverse = state.theta, state.inverse
+    penalty, pull = jax.value_and_grad(problem.penalty)(theta.high)
+    explained = matmul(inverse.root.T, -0.5 * (twofold.rounded(gradient) + pull))
+    correction = norm(explained)
+    # False for NaN too, where the model's terms overflow or its gradient is undefined.
+    helps = correction < 0.5 * state.correction
+    step = jnp.where(helps, matmul(inverse.root, explained), 0)
+    total = twofold.add(theta, twofold.exact(step))
+    remaining = twofold.rounded(cost) + penalty - jnp.sum(explained**2, axis=0)
+    floor = rounding_floor(state.moments, inverse.norms, theta.high)
+    next_correction = correction * epsilon(floor) * inverse.condition**2
+    return state._replace(
+        theta=twofold.add(twofold.exact(total.high), twofold.exact(total.low)),
+        cost=jnp.where(helps, jnp.maximum(remaining, 0), state.cost),
+        correction=correction,
+        steps=state.steps + 1,
+        running=helps & (next_correction > 1e-9 * floor) & (state.steps < _MOST_REFINEMENTS),
+    )
+
+
+@jax.jit
+def _finished(state: _State, problem: Any, route: Route) -> Solution:
+    theta, values = in_user_terms(problem, state.theta, state.inverse)
+    status = first_status(
+        (~trustworthy(state.inverse, route), Status.ILL_CONDITIONED),
+        (~jnp.isfinite(jnp.sum(state.cost) + jnp.sum(state.inverse.norms)), Status.NOT_FINITE),
+        otherwise=Status.CONVERGED,
+    )
+    held = jnp.zeros(len(theta), bool)
+    return Solution(
+        theta,
+        values,
+        state.inverse,
+        held,
+        state.cost,
+        state.moments,
+        status,
+        state.steps,
+        None,
+        None,
+    )

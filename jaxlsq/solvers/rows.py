@@ -1,0 +1,51 @@
+"""What a solver may ask of the data, wherever and however it is stored."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from jax import Array
+
+from jaxlsq.problem.block import Block
+from jaxlsq.problem.moments import Moments, moments
+
+State = TypeVar("State")
+
+
+class Rows(Protocol):
+    """Functions are called as `function(block, *args)`; they must be defined at module level.
+
+    A solver keeps its own arithmetic in jitted functions, so the same code runs as one compiled
+    program or, for data that is fed in chunks, step by step from Python.
+    """
+
+    def reduce(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Every block's result, merged."""
+
+    def median(self, function: Callable[..., Array], *args: Any) -> Array:
+        """The median of the values that the function gives for each row, NaN aside."""
+
+    def loop(
+        self, running: Callable[[State], Any], step: Callable[[State], State], state: State
+    ) -> State:
+        """Repeat `step` while `running`."""
+
+
+class RandomAccess(Rows, Protocol):
+    """Rows that one compiled program can reach all of."""
+
+    def shuffled(self, key: Array) -> tuple[Array, Array]:
+        """A random order whose first entries are the real rows, and how many those are."""
+
+    def take(self, indices: Array) -> Block: ...
+
+
+def y_moments(rows: Rows) -> Moments:
+    return rows.reduce(moments)
+
+
+def block_cost(block: Block, problem: Any, theta: Array) -> Array:
+    return problem.cost(block, theta)
+
+
+def block_tally(block: Block, problem: Any, theta: Array, route: Any) -> Any:
+    return problem.tally(block, theta, route)

@@ -1,0 +1,235 @@
+"""Levenberg-Marquardt as a scaled trust region, on the triangle (Moré, 1978).
+
+Near the optimum, rounding hides a step's effect on the cost long before the parameters have
+settled. There the reduction is taken from the slopes at the step's two ends, which stay accurate,
+so the same loop goes on to nearly full precision.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlsq.linalg import twofold
+from jaxlsq.linalg.dense import epsilon, matmul, matvec, norm
+from jaxlsq.linalg.inverse import invert, rank_tolerance
+from jaxlsq.linalg.triangle import Route, column_norms, nonzero
+from jaxlsq.problem.moments import Moments
+from jaxlsq.problem.problem import Problem, Tally
+from jaxlsq.solvers.projection import project
+from jaxlsq.solvers.rows import Rows, block_tally, y_moments
+from jaxlsq.solvers.solution import (
+    RUNNING,
+    Solution,
+    Status,
+    first_status,
+    in_user_terms,
+    judged,
+    nearly_stationary,
+    residual_norm,
+    rounding_floor,
+)
+from jaxlsq.solvers.subproblem import trust_step
+
+DEFAULT_STEPS = 2000
+
+
+class _Point(NamedTuple):
+    theta: Array
+    cost: Array
+    residual: Array
+    factor: Array
+    projection: Array
+
+
+class _State(NamedTuple):
+    point: _Point
+    trial: Array
+    scale: Array  # the largest that each column has been
+    radius: Array
+    offset: Array
+    setbacks: Array  # steps that failed to help once the point was nearly stationary
+    steps: Array
+    status: Array
+    history: Array | None
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class TrustRegion:
+    route: Route = Route.QR
+    max_steps: int = DEFAULT_STEPS
+    tolerance: float | None = None
+    projected: bool = False  # solve for the linear parameters at every trial point
+    keeps_history: bool = True
+
+    def __call__(self, rows: Rows, problem: Problem, theta: Array) -> Solution:
+        moments = y_moments(rows)
+        return _finished(self._iterate(rows, problem, theta, moments), problem, moments, self)
+
+    def improve(self, rows: Rows, problem: Problem, theta: Array) -> tuple[Array, Array]:
+        """Only the point reached and its cost, which is infinite if the start was not finite."""
+        point = self._iterate(rows, problem, theta, y_moments(rows)).point
+        return point.theta, point.cost
+
+    def _iterate(self, rows: Rows, problem: Problem, theta: Array, moments: Moments) -> _State:
+        def step(state: _State) -> _State:
+            trial = project(rows, problem, state.trial)[0] if self.projected else state.trial
+            tally = rows.reduce(block_tally, problem, trial, self.route)
+            return _advanced(state, problem, trial, tally, moments, self)
+
+        return rows.loop(lambda state: state.status == RUNNING, step, _initial(theta, self))
+
+
+@jax.jit
+def _initial(theta: Array, solver: TrustRegion) -> _State:
+    zeros, infinity = jnp.zeros_like(theta), jnp.full((), jnp.inf, theta.dtype)
+    point = _Point(theta, infinity, infinity, jnp.diag(zeros), zeros)
+    history = jnp.zeros(solver.max_steps + 1, theta.dtype) if solver.keeps_history else None
+    start, running = jnp.int32(-1), jnp.int32(RUNNING)
+    return _State(point, theta, zeros, infinity, infinity, jnp.int32(0), start, running, history)
+
+
+@jax.jit
+def _advanced(
+    state: _State,
+    problem: Problem,
+    trial: Array,
+    tally: Tally,
+    moments: Moments,
+    solver: TrustRegion,
+) -> _State:
+    """Judge the trial point, resize the region, and propose the next one."""
+    old, new = state.point, _point(problem, trial, tally)
+    first = state.steps < 0
+    damped = ~(problem.form.linear & solver.projected)
+    ratio = _gain_ratio(problem, old, new, moments)
+    accepted = _is_finite(new) & (first | (ratio > 1e-4))
+    point = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), new, old)
+
+    norms = column_norms(point.factor)
+    scale = jnp.clip(state.scale, norms, norms / epsilon(norms) ** 0.5)
+    length = jnp.minimum(norm(state.scale * damped * (trial - old.theta)), 1.1 * state.radius)
+    resized = jnp.where(ratio > 0.75, jnp.maximum(state.radius, 2 * length), state.radius)
+    resized = jnp.where(accepted & (ratio > 0.25), resized, jnp.where(accepted, 0.5, 0.25) * length)
+    radius = jnp.where(first, _first_radius(point, norms), resized)
+
+    proposal, offset, undamped = _proposal(
+        problem, point, norms, scale * damped, radius, solver.route
+    )
+    floor = rounding_floor(moments, norms, point.theta)
+    near = nearly_stationary(offset, point.residual, floor)
+    setbacks = state.setbacks + (near & (offset >= state.offset))
+    # The last step is taken unchecked, and leaves about this share of the offset behind.
+    rate = jnp.where(undamped & near & ~first, jnp.minimum(4 * offset / state.offset, 1), 1)
+    tolerance = solver.tolerance or epsilon(offset) ** 0.75
+    small = offset * rate <= tolerance * point.residual + floor
+    stuck = ~(radius > 0.1 * floor) | (setbacks > 4)
+    status = first_status(
+        (first & ~accepted, Status.NOT_FINITE),
+        ((small & _settled(problem, old, point, first)) | (stuck & near), Status.CONVERGED),
+        (stuck, Status.STALLED),
+        (state.steps + 1 >= solver.max_steps, Status.OUT_OF_STEPS),
+        otherwise=RUNNING,
+    )
+    history = state.history
+    if history is not None:
+        history = jax.lax.dynamic_update_index_in_dim(history, point.cost, state.steps + 1, 0)
+    return _State(
+        point, proposal, scale, radius, offset, setbacks, state.steps + 1, status, history
+    )
+
+
+def _first_radius(point: _Point, norms: Array) -> Array:
+    return point.residual
+
+
+def _point(problem: Problem, theta: Array, tally: Tally) -> _Point:
+    tally = problem.penalized(tally, theta)
+    triangle = tally.reduced.triangle(len(theta))
+    factor, projection = triangle.factor, triangle.projection[:, 0]
+    return _Point(theta, tally.cost, residual_norm(triangle), factor, projection)
+
+
+def _is_finite(point: _Point) -> Array:
+    return jnp.isfinite(point.cost + point.residual + jnp.sum(point.factor**2))
+
+
+def _gain_ratio(problem: Problem, old: _Point, new: _Point, moments: Moments) -> Array:
+    """The reduction in cost as a share of the one predicted."""
+    move = new.theta - old.theta
+    before, after = matvec(old.factor, move), matvec(new.factor, move)
+    predicted = jnp.sum(before * (2 * old.projection - before))
+    measured = old.cost - new.cost
+    from_slopes = jnp.sum(before * old.projection + after * new.projection)
+    norms = column_norms(old.factor)
+    noise = 16 * rounding_floor(moments, norms, old.theta) * old.residual
+    noise += 64 * epsilon(move) * old.cost
+    actual = jnp.where(jnp.abs(measured - from_slopes) <= noise, from_slopes, measured)
+    # A step that saturates the model may lower the cost, but no gradient leads back from there.
+    saturates = jnp.any(column_norms(new.factor) < 1e-8 * norms)
+    if problem.bounds is not None:
+        saturates &= ~jnp.any((new.theta == problem.bounds) & (move != 0))
+    saturates &= new.cost > epsilon(move) * old.cost
+    return jnp.where((predicted > 0) & ~saturates, actual / predicted, 0)
+
+
+def _proposal(
+    problem: Problem, point: _Point, norms: Array, scale: Array, radius: Array, route: Route
+) -> tuple[Array, Array, Array]:
+    """The next trial point, the offset here, and whether the step to it is undamped."""
+    unit = nonzero(norms)
+    factor, projection = point.factor / unit, point.projection
+    held = (norms == 0) | problem.pressed(point.theta, matvec(factor.T, projection))
+    if route is Route.SVD:
+        # Directions that are only rounding noise would otherwise draw steps, and never vanish.
+        left, singular, right = jnp.linalg.svd(factor * ~held)
+        kept = singular > rank_tolerance(factor) * singular[0]
+        factor = (singular * kept)[:, None] * right
+        projection = kept * matmul(left.T, projection)
+    box = None if problem.bounds is None else (problem.bounds - point.theta) * unit
+    step, offset, undamped = trust_step(factor, projection, scale / unit, radius, held, box)
+    trial = point.theta + step / unit
+    if box is not None:
+        lower, upper = problem.bounds
+        trial = problem.clip(
+            jnp.where(step <= box[0], lower, jnp.where(step >= box[1], upper, trial))
+        )
+    return trial, offset, undamped
+
+
+def _settled(problem: Problem, old: _Point, new: _Point, first: Array) -> Array:
+    """Whether the curvature has stopped changing, as it never does on the way to infinity."""
+    if not problem.form.loss.fixes_noise:
+        return jnp.array(True)
+    before, after = jnp.abs(jnp.diagonal(old.factor)), jnp.abs(jnp.diagonal(new.factor))
+    return first | jnp.all(jnp.abs(before - after) <= 0.01 * before)
+
+
+@jax.jit
+def _finished(state: _State, problem: Problem, moments: Moments, solver: TrustRegion) -> Solution:
+    point = state.point
+    held = problem.pressed(point.theta, matvec(point.factor.T, point.projection))
+    bounded = problem.bounds is not None
+    inverse = invert(point.factor, point.projection, solver.route, held if bounded else None)
+    floor = rounding_floor(moments, inverse.norms, point.theta)
+    # Where the last step is large beside its effect, it follows noise in a flat direction.
+    finishes = (state.status == Status.CONVERGED) & (
+        norm(inverse.norms * (state.trial - point.theta)) <= 1e-4 * point.residual + 1e6 * floor
+    )
+    theta = twofold.exact(jnp.where(finishes, state.trial, point.theta))
+    shorten = inverse if problem.is_linear and not bounded else None
+    solution = Solution(
+        *in_user_terms(problem, theta, shorten),
+        inverse=inverse,
+        held=held,
+        cost=jnp.maximum(point.cost - finishes * state.offset**2, 0),
+        moments=moments,
+        status=state.status,
+        steps=state.steps,
+        history=state.history,
+        setting=problem.setting,
+    )
+    return judged(problem, solution, solver.route, floor)
