@@ -30,8 +30,11 @@ _OUTCOMES = {"poisson": (0.0, math.inf), "logistic": (0.0, 1.0)}
 
 
 class Job:
+    keeps_path = False  # whether descent records every point that it visits
+
     def __init__(self, model: Any, x: Any, y: Any, start: Any, options: Options, dtype: np.dtype):
-        self.model, self.options, self.dtype = as_model(model), options, dtype
+        self.model, x, y = as_model(model).adapted(x, y)
+        self.options, self.dtype = options, dtype
         self.traced = is_traced()
         self.source = source = Source(x, y, options.sigma, options.weights, dtype)
         self._refuse_skipped_columns()
@@ -85,12 +88,14 @@ class Job:
         source, sizes = self.source, self.plan
         if not self.reading.form.rowwise:
             block = source.load()
-            return Resident.whole(jax.tree.map(np.array, block) if source.on_host else block)
+            return Resident.whole(
+                jax.tree.map(np.array, block) if namespace(block) is np else block
+            )
         return rows_of(source, sizes, self.traced)
 
     def _domain_sample(self) -> Any:
         small = self.source.count <= _DOMAIN_SAMPLE and isinstance(self.rows, Resident)
-        if small and self.source.on_host:
+        if small and self.source.on_host and not self.traced:
             return jax.tree.map(lambda leaf: leaf[: self.source.count], self.rows.data.x)  # type: ignore[union-attr]
         x = self.source.sample(_DOMAIN_SAMPLE).x
         return jax.lax.stop_gradient(x) if namespace(x) is jnp else x

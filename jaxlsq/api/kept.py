@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jaxlsq.api.job import Job
-from jaxlsq.api.source import Source
 from jaxlsq.errors import InputError
 from jaxlsq.execution.chunked import Chunked
 from jaxlsq.inference.estimate import Estimate
@@ -22,7 +21,7 @@ _WITNESSES = 64
 
 class Kept:
     def __init__(self, job: Job, estimate: Estimate) -> None:
-        self._source = source = job.source
+        source = job.source
         self._job, self._estimate = job, estimate
         arrays = (source.x, source.y, source.noise)
         self.is_private = sum(leaf.nbytes for leaf in jax.tree.leaves(arrays)) <= _LARGEST_COPY
@@ -32,17 +31,17 @@ class Kept:
             self._witnesses = self._sampled()
 
     @property
-    def source(self) -> Source:
-        """The data as it was fitted."""
+    def job(self) -> Job:
+        """The job, with the data as it was fitted."""
         if not self.is_private and not self._unchanged():
             raise InputError(
                 "x, y or the weights have changed since the fit, which keeps no copy of large "
                 "data. Ask before changing them, or compute y - fit.predict(x) yourself."
             )
-        return self._source
+        return self._job
 
     def _sampled(self) -> list[bytes]:
-        source = self._source
+        source = self._job.source
         leaves = jax.tree.leaves((source.x, source.y, source.noise))
         return [
             np.asarray(leaf[:: max(source.count // _WITNESSES, 1)]).tobytes() for leaf in leaves

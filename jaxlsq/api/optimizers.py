@@ -11,9 +11,10 @@ from jaxlsq.solvers.optimizer_loop import Schedule
 
 DEFAULT_STEPS = 10_000
 _DEFAULT_EPOCHS = 50
+_MOST_PATH_VALUES = 1 << 24
 
 
-def descent_for(job: Job, keeps_path: bool = False) -> Descent:
+def descent_for(job: Job) -> Descent:
     options, problem, count = job.options, job.problem, job.source.count
     batch_size = options.batch_size if (options.batch_size or count) < count else None
     if batch_size is not None and not problem.form.rowwise:
@@ -33,6 +34,7 @@ def descent_for(job: Job, keeps_path: bool = False) -> Descent:
         changes = not (problem.is_linear and options.loss == "squared")
         if changes and preconditioner == "whiten" and batch_size is None:
             round_steps = 20
+    keeps_path = job.keeps_path and max_steps * len(job.start) <= _MOST_PATH_VALUES
     identity = fingerprint(optimizer) or Identity(optimizer)
     schedule = Schedule(
         optimizer, identity, int(max_steps), round_steps, batch_size, int(options.seed), keeps_path

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxlsq.api.evaluation import on_rows, prepared
+from jaxlsq.api.job import Job
 from jaxlsq.api.kept import Kept
 from jaxlsq.api.reading import Reading
 from jaxlsq.errors import InputError
@@ -149,11 +150,14 @@ class Fit:
     def residuals(self) -> Any:
         """y minus the prediction, for every row; NaN where a row is missing."""
         with self.precision():
-            source = self.data()
-            return source.y - self.predict(source.x)
+            source = self.job().source
+            return source.y - self._predicted(source.x)
 
     def predict(self, x: Any) -> Any:
         """The fitted model at x, on the scale of y."""
+        return self._predicted(self.description.model.encoded(x))
+
+    def _predicted(self, x: Any) -> Any:
         reading = self.description.reading
         with self.precision() as dtype:
             x, single = prepared(reading, x, dtype)
@@ -170,15 +174,15 @@ class Fit:
 
         return plots.plot_fit(self, ax)
 
-    def data(self) -> Any:
-        """The `Source` that was fitted."""
+    def job(self) -> Job:
+        """What was fitted: the data, the options and the rows."""
         if self.kept is None:
             raise InputError(
                 "This fit holds no data: it was loaded, or passed through a JAX transformation. "
                 "Compute y - fit.predict(x) yourself."
             )
         with self.precision():
-            return self.kept.source
+            return self.kept.job
 
     def precision(self) -> Any:
         """A context in which JAX computes in this fit's precision."""

@@ -4,10 +4,12 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlsq.api.arrays import as_array, as_predictors, floating, leaf_names
 from jaxlsq.errors import InputError
+from jaxlsq.execution.precision import is_traced
 from jaxlsq.problem.block import Block, any_in_row, as_real, missing_rows, namespace, screened
 
 _EVERYTHING = slice(None)
@@ -70,9 +72,10 @@ class Source:
     def load(self, rows: slice | np.ndarray = _EVERYTHING) -> Block:
         """These rows in the working precision, with missing ones given no weight."""
         raw = jax.tree.map(lambda a: floating(a[rows], self.dtype), (self.x, self.y, self.noise))
+        if traced := is_traced():
+            raw = jax.tree.map(jnp.asarray, raw)
         x, y, noise = raw
         span = rows.indices(self.count)[:2] if isinstance(rows, slice) else None
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(raw))
         clean = span in self._clean or (not traced and self._is_clean(raw))
         if not clean:
             x = self._without_unread(x)

@@ -33,7 +33,8 @@ class Estimate(NamedTuple):
     values: Array
     stderr: Array
     root: Array | None  # root @ root.T is the covariance of theta, undetermined directions aside
-    user_root: Array | None  # the same for `values`, where they differ
+    unit_root: Array | None  # the same before any scaling: the inverse of the triangle
+    user_root: Array | None  # `root` for `values`, where they differ
     null: Array | None  # the undetermined directions of theta
     norms: Array | None  # of the Jacobian's columns
     held: Array
@@ -51,6 +52,7 @@ class Estimate(NamedTuple):
     steps: Array
     status: Array
     history: Array | None
+    path: Array | None
     loss_scale: Array | None
 
 
@@ -141,6 +143,7 @@ def _assembled(
         values=solution.values,
         stderr=stderr,
         root=root,
+        unit_root=None if inverse is None else inverse.root,
         user_root=user_root,
         null=null,
         norms=None if inverse is None else inverse.norms,
@@ -159,6 +162,7 @@ def _assembled(
         steps=solution.steps,
         status=first_status((count == 0, Status.TOO_FEW_ROWS), otherwise=solution.status),
         history=solution.history,
+        path=solution.path,
         loss_scale=solution.setting if isinstance(loss, Robust) else None,
     )
 

@@ -39,6 +39,14 @@ class Model(ByValue):
     def bind(self, context: Context) -> Binding:
         raise NotImplementedError
 
+    def adapted(self, x: Any, y: Any) -> tuple["Model", Any, Any]:
+        """The model, x and y to fit. A model that learns an encoding from the data does so here."""
+        return self, x, y
+
+    def encoded(self, x: Any) -> Any:
+        """New x in the form that `adapted` gave."""
+        return x
+
     def __call__(self, x: Any, **params: Any) -> Array:
         context = Context(x, (), frozenset(params), 0, conditioned=False)
         return self.bind(context).function(x, params, None)

@@ -149,7 +149,13 @@ class Problem(NamedTuple):
     def tally(
         self, block: Block, theta: Array, route: Route, moved: Sequence[int] | None = None
     ) -> Tally:
-        """The block's rows of the local least-squares problem, reduced."""
+        matrix, cost = self.local_rows(block, theta, moved)
+        return Tally(reduce_columns(matrix, route), cost)
+
+    def local_rows(
+        self, block: Block, theta: Array, moved: Sequence[int] | None = None
+    ) -> tuple[Array, Array]:
+        """The transpose of the block's whitened `[J | r]`, and its cost."""
         prediction, columns = self.linearize(theta, block.x, moved)
         loss, weight = self.form.loss, per_row(block.weight, block.y)
         if loss is SQUARED:
@@ -163,7 +169,7 @@ class Problem(NamedTuple):
             rows = [jnp.where(weight != 0, part, 0) for part in rows]
         matrix = jnp.concatenate([part.reshape(len(part), -1) for part in rows])
         cost = jnp.sum(matrix[-1] ** 2) if loss is SQUARED else self._cost(block, prediction)
-        return Tally(reduce_columns(matrix, route), cost)
+        return matrix, cost
 
     def penalty_rows(self) -> Array:
         """The matrix whose product with `theta`, squared, is the ridge penalty."""

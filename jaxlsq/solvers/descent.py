@@ -65,14 +65,8 @@ class Descent:
     tolerance: float | None = None
 
     def __call__(self, rows: RandomAccess, problem: Problem, theta: Array) -> Solution:
-        return self.trace_path(rows, problem, theta)[0]
-
-    def trace_path(
-        self, rows: RandomAccess, problem: Problem, theta: Array
-    ) -> tuple[Solution, Array | None]:
-        """The solution, and `theta` at each step if the schedule keeps it."""
         moments = y_moments(rows)
-        tolerance = self.tolerance or epsilon(theta) ** 0.7
+        tolerance = self.tolerance or epsilon(theta) ** (0.85 if problem.is_linear else 0.75)
 
         def one_round(state: _State) -> _State:
             survey = _surveyed(rows, problem, state.progress.theta, moments)
@@ -87,7 +81,7 @@ class Descent:
         zero = jnp.int32(0)
         start = _State(self.schedule.begin(theta), blank, zero, zero, jnp.int32(RUNNING))
         state = lax.while_loop(lambda state: state.status == RUNNING, one_round, start)
-        return self._finished(state, problem, moments), state.progress.path
+        return self._finished(state, problem, moments)
 
     def _judged(
         self, state: _State, new: _Survey, problem: Problem, moments: Moments, tolerance: float
@@ -162,6 +156,7 @@ class Descent:
             steps=progress.steps,
             history=progress.history,
             setting=problem.setting,
+            path=progress.path,
         )
         if survey.inverse is None:
             return solution

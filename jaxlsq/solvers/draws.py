@@ -60,8 +60,8 @@ def _cycles(axis: Array, misfit: Array, uniform: Array, chance: Array, most: int
     grid = grid.at[jnp.round(position * bins).astype(int)].add(misfit)
     power = jnp.abs(jnp.fft.rfft(grid))[1 : _OVERSAMPLING * most]
     cycles = jnp.arange(1, _OVERSAMPLING * most, dtype=misfit.dtype) / _OVERSAMPLING
-    # Past half the number of distinct points, evenly spaced data only repeats its spectrum.
-    power *= cycles <= jnp.maximum(jnp.sum(grid != 0), (len(axis) < most) * most * 2) / 2
+    resolved = _resolved_cycles(axis, most)
+    power *= jnp.where(cycles <= resolved, 1, 0.6 * (cycles <= 4 * resolved))
     peaks = cycles[_pick((power / jnp.max(power)) ** 4, uniform)]
     return jnp.where(chance < 0.8, peaks, 0.1 * 100**uniform)
 
@@ -74,3 +74,16 @@ def _within(values: Array, bounds: Array, uniform: Array) -> Array:
     beyond = jnp.where(jnp.isfinite(lower), lower + jnp.abs(values), upper - jnp.abs(values))
     inside = jnp.where(jnp.isfinite(upper - lower), between, beyond)
     return jnp.where((values < lower) | (values > upper), inside, values)
+
+
+def aliased(roles: Roles, parameter: int, values: Array, most_cycles: int) -> Array:
+    """Whether a frequency is one that evenly spaced data could not tell from a lower one."""
+    power, axis = roles.frequencies[parameter]
+    cycles = (jnp.abs(values) / jnp.exp(roles.log_sizes[parameter, 1])) ** power / (2 * np.pi)
+    return cycles > _resolved_cycles(axis, most_cycles)
+
+
+def _resolved_cycles(axis: Array, most: int) -> Array:
+    if most > len(axis) // 2 >= 256:  # a sample of data that resolves more
+        return jnp.asarray(most)
+    return jnp.sum(jnp.diff(jnp.sort(axis)) > 0) / 2

@@ -54,7 +54,9 @@ class Rescaled:
 
     def _initial(self, rows: Rows, problem: Problem, theta: Array, scale: Array) -> _State:
         def solved() -> Solution:
-            return self.solver(rows, problem._replace(setting=scale), theta)._replace(history=None)
+            return self.solver(rows, problem._replace(setting=scale), theta)._replace(
+                history=None, path=None
+            )
 
         if not isinstance(scale, jax.core.Tracer):
             blank = Solution(*[None] * len(Solution._fields))._replace(steps=jnp.int32(0))  # type: ignore[arg-type]
@@ -150,6 +152,7 @@ def _advanced(state: _State, solution: Solution, wanted: Array) -> _State:
         status=first_status((spent, Status.OUT_OF_STEPS), otherwise=solution.status),
         steps=state.solution.steps + solution.steps,
         history=None,
+        path=None,
     )
     return _State(
         solution, scale, state.scale, change, state.rounds + 1, ~(settled | failed | spent)

@@ -41,6 +41,7 @@ class Solution(NamedTuple):
     steps: Array
     history: Array | None
     setting: Any  # of the loss, as it ended
+    path: Array | None = None  # theta at each step, where that was asked for
 
 
 def first_status(*cases: tuple[Any, Any], otherwise: Any) -> Array:

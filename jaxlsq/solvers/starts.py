@@ -16,7 +16,7 @@ from jaxlsq.linalg.dense import epsilon
 from jaxlsq.problem.block import Block, any_in_row
 from jaxlsq.problem.magnitudes import Roles, read_roles
 from jaxlsq.problem.problem import Problem
-from jaxlsq.solvers.draws import draw
+from jaxlsq.solvers.draws import aliased, draw
 from jaxlsq.solvers.projection import project
 from jaxlsq.solvers.rows import Rows, block_cost, y_moments
 from jaxlsq.solvers.trust_region import TrustRegion
@@ -52,6 +52,13 @@ class Search:
         )
         exact = (1e2 * epsilon(theta)) ** 2 * y_moments(rows).squares
 
+        def handicapped(points: Array, costs: Array) -> Array:
+            """Of frequencies that fit equally well, the lowest must win."""
+            for column in roles.frequencies:
+                high = aliased(roles, column, points[..., self.wanted[column]], self.most_cycles)
+                costs = jnp.where(high, 1.05 * costs + 2 * exact, costs)
+            return costs
+
         def one_round(state: _State) -> _State:
             misfit = _misfit(block, problem, state)
             columns = [self.wanted.index(entry) for entry in searched]
@@ -73,10 +80,13 @@ class Search:
 
             def best_of(group: Array) -> tuple[Array, Array]:
                 points, costs = lax.map(lambda at: _scored(rows, problem, at), group)
-                return refiner.improve(rows, problem, points[jnp.argmin(costs)])
+                return refiner.improve(
+                    rows, problem, points[jnp.argmin(handicapped(points, costs))]
+                )
 
             points, costs = lax.map(best_of, candidates)
-            # The first of equals, since later ones differ only by rounding or by aliasing.
+            costs = handicapped(points, costs)
+            # The first of equals, since later ones differ only by rounding.
             best = jnp.argmax(costs <= jnp.min(costs) * (1 + 1e-7))
             better = costs[best] < state.cost * (1 - 1e-7)
             return _State(

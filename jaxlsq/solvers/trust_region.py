@@ -114,7 +114,7 @@ def _advanced(
     length = jnp.minimum(norm(state.scale * damped * (trial - old.theta)), 1.1 * state.radius)
     resized = jnp.where(ratio > 0.75, jnp.maximum(state.radius, 2 * length), state.radius)
     resized = jnp.where(accepted & (ratio > 0.25), resized, jnp.where(accepted, 0.5, 0.25) * length)
-    radius = jnp.where(first, _first_radius(point, norms), resized)
+    radius = jnp.where(first, point.residual + norm(norms * point.theta), resized)
 
     proposal, offset, undamped = _proposal(
         problem, point, norms, scale * damped, radius, solver.route
@@ -140,10 +140,6 @@ def _advanced(
     return _State(
         point, proposal, scale, radius, offset, setbacks, state.steps + 1, status, history
     )
-
-
-def _first_radius(point: _Point, norms: Array) -> Array:
-    return point.residual
 
 
 def _point(problem: Problem, theta: Array, tally: Tally) -> _Point:
