@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlsq.api.evaluation import on_rows, prepared
+from jaxlsq.api import derived, intervals, prediction
 from jaxlsq.api.job import Job
 from jaxlsq.api.kept import Kept
 from jaxlsq.api.reading import Reading
@@ -16,7 +16,8 @@ from jaxlsq.execution.precision import working_precision
 from jaxlsq.inference.estimate import Conventions, Estimate
 from jaxlsq.linalg.dense import matmul
 from jaxlsq.models.base import Model
-from jaxlsq.problem.block import from_real, namespace
+from jaxlsq.problem.block import namespace
+from jaxlsq.problem.losses import Custom, Robust
 from jaxlsq.problem.parameters import Layout
 from jaxlsq.problem.problem import Problem
 from jaxlsq.report import messages, summary
@@ -49,6 +50,7 @@ class Fit:
     problem: Problem
     n_dropped: Any
     kept: Kept | None = None  # the data, which does not pass through a JAX transformation
+    groups: Any = None  # of fits made group by group, a tuple with the key of each
 
     rss = _scalar("rss", "The weighted sum of squared residuals, without any penalty.")
     cost = _scalar("cost", "What was minimised: the loss summed over the rows, plus any penalty.")
@@ -78,6 +80,17 @@ class Fit:
         return self.description.method
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """The leading axes of many fits; empty for one."""
+        return self.estimate.theta.shape[:-1]
+
+    @property
+    def error_dof(self) -> Any:
+        """The degrees of freedom behind the standard errors; None if the noise is known."""
+        estimated = isinstance(self.problem.form.loss, Robust | Custom)
+        return None if self.description.conventions.known_noise and not estimated else self.dof
+
+    @property
     def values(self) -> Any:
         """Every parameter, end to end."""
         return self._with_fixed(self.estimate.values, self.problem.fixed)
@@ -89,11 +102,11 @@ class Fit:
 
     @property
     def params(self) -> Any:
-        return self._by_name(self.values)
+        return self.by_name(self.values)
 
     @property
     def stderr(self) -> Any:
-        return self._by_name(self.errors)
+        return self.by_name(self.errors)
 
     @property
     def covariance(self) -> Any:
@@ -151,19 +164,49 @@ class Fit:
         """y minus the prediction, for every row; NaN where a row is missing."""
         with self.precision():
             source = self.job().source
-            return source.y - self._predicted(source.x)
+            return source.y - self.predict_encoded(source.x)
 
     def predict(self, x: Any) -> Any:
         """The fitted model at x, on the scale of y."""
-        return self._predicted(self.description.model.encoded(x))
+        return self.predict_encoded(self.description.model.encoded(x))
 
-    def _predicted(self, x: Any) -> Any:
-        reading = self.description.reading
-        with self.precision() as dtype:
-            x, single = prepared(reading, x, dtype)
-            values = on_rows(_response, reading, self.problem, self.estimate.theta, x)
-        values = from_real(values, *reading.outputs)
-        return values[0] if single else values
+    def predict_encoded(self, x: Any) -> Any:
+        """`predict`, for x as the model sees it: a formula's columns after their encoding."""
+        return prediction.predict(self, x)
+
+    def band_encoded(self, x: Any, level: Any) -> tuple[Any, Any]:
+        """The confidence band, for such an x."""
+        return prediction.interval(self, x, "confidence", level)
+
+    def interval(
+        self,
+        x: Any,
+        kind: str = "confidence",
+        level: float = 0.95,
+        *,
+        sigma: Any = None,
+        weights: Any = None,
+    ) -> tuple[Any, Any]:
+        """`(low, high)` at each x: for the curve itself, or with "prediction" for a new y.
+
+        After a weighted fit, `sigma` or `weights` says how noisy the new rows are.
+        """
+        x = self.description.model.encoded(x)
+        return prediction.interval(self, x, kind, level, sigma, weights)
+
+    def confint(self, level: float = 0.95, method: str = "wald") -> Any:
+        """`(low, high)` for each parameter, by name."""
+        return intervals.confint(self, level, method)
+
+    def derive(self, function: Any) -> derived.Derived:
+        """`(value, stderr)` of `lambda p: 1 / p["rate"]`, `lambda rate: 1 / rate` or "1 / rate"."""
+        return derived.derive(self, function)
+
+    def save(self, path: Any) -> None:
+        """Write the fit, without its data, to a file that `jaxlsq.load` reads."""
+        from jaxlsq.api import saving
+
+        saving.save(self, path)
 
     def summary(self) -> str:
         return summary.fit_summary(self)
@@ -196,12 +239,13 @@ class Fit:
             return self.summary()
         return f"Fit({self.description.model}, status={self.estimate.status!r})"
 
-    def tree_flatten(self) -> tuple[tuple[Any, ...], Description]:
-        return (self.estimate, self.problem, self.n_dropped), self.description
+    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Description, Any]]:
+        return (self.estimate, self.problem, self.n_dropped), (self.description, self.groups)
 
     @classmethod
-    def tree_unflatten(cls, description: Description, children: tuple[Any, ...]) -> "Fit":
-        return cls(description, *children)
+    def tree_unflatten(cls, static: tuple[Description, Any], children: tuple[Any, ...]) -> "Fit":
+        estimate, problem, n_dropped = children
+        return cls(static[0], estimate, problem, n_dropped, groups=static[1])
 
     def _with_fixed(self, free: Any, fixed: Any) -> Any:
         layout = self.layout
@@ -214,7 +258,8 @@ class Fit:
         held = np.setdiff1d(np.arange(len(layout.leaf_of_entry)), layout.free)
         return xp.concatenate([free, fixed], axis=-1)[..., np.argsort([*layout.free, *held])]
 
-    def _by_name(self, vector: Any) -> Any:
+    def by_name(self, vector: Any) -> Any:
+        """One number for each entry of `values`, in the form of `params`."""
         layout = self.layout
         if layout.all_scalar and vector.ndim == 1:
             named = dict(zip(layout.names, vector, strict=True))
@@ -224,7 +269,3 @@ class Fit:
 
     def _names_where(self, flags: np.ndarray) -> tuple[str, ...]:
         return self.layout.names_of(flags.reshape(-1, flags.shape[-1]).any(axis=0))
-
-
-def _response(problem: Problem, theta: Any, x: Any) -> Any:
-    return problem.form.loss.response(problem.predict(theta, x))

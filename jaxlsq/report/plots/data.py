@@ -1,0 +1,82 @@
+"""A fit's data, arranged for drawing."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlsq.errors import InputError
+from jaxlsq.problem.block import as_real
+
+if TYPE_CHECKING:
+    from jaxlsq.api.result import Fit
+
+
+class Drawn(NamedTuple):
+    """Values are (rows, real outputs), and NaN on the rows that the fit left out."""
+
+    x: Any  # as the model takes it
+    names: list[str]  # of the predictors
+    predictors: list[np.ndarray]
+    y: np.ndarray
+    residuals: np.ndarray
+    sigma: np.ndarray | None
+    x_sigma: np.ndarray | None  # where there is one predictor
+    outputs: list[str]
+
+    @staticmethod
+    def of(fit: "Fit") -> "Drawn":
+        if fit.shape:
+            raise InputError('This result holds many fits. Draw them with plot(kind="maps").')
+        job = fit.job()
+        source, reading = job.source, fit.description.reading
+        y, residuals = as_columns(source.y), as_columns(fit.residuals)
+        left_out, sigma = np.isnan(residuals), None
+        if source.noise is not None:
+            noise = as_columns(source.noise)
+            noise = noise.repeat(y.shape[1] // noise.shape[1], axis=1)
+            left_out |= ~(noise > 0)
+            sigma = noise if source.noise_name == "sigma" else None
+        y, residuals = (np.where(left_out, np.nan, values) for values in (y, residuals))
+        names, predictors = _predictors(source.x)
+        x_sigma = jax.tree.leaves(getattr(job.options, "x_sigma", None))
+        bars = None
+        if len(predictors) == 1 and x_sigma:
+            bars = np.broadcast_to(np.ravel(x_sigma), len(y))
+        shape, is_complex = reading.outputs
+        outputs = [
+            f"{part}y{list(index) if np.prod(shape) > 1 else ''}"
+            for index in np.ndindex(shape)
+            for part in (("Re ", "Im ") if is_complex else ("",))
+        ]
+        return Drawn(source.x, names, predictors, y, residuals, sigma, bars, outputs)
+
+    def span(self, predictor: int, count: int) -> np.ndarray:
+        """Even steps over the range that was fitted."""
+        values = self.predictors[predictor][np.isfinite(self.y).any(axis=1)]
+        return np.linspace(values.min(), values.max(), count)
+
+    def x_at(self, *predictors: np.ndarray) -> Any:
+        """These values of the predictors, as the model takes them."""
+        leaves, tree = jax.tree.flatten(self.x)
+        parts = np.split(np.stack(predictors, 1), np.cumsum([a[0].size for a in leaves])[:-1], 1)
+        pairs = zip(parts, leaves, strict=True)
+        return tree.unflatten(part.reshape(-1, *leaf.shape[1:]) for part, leaf in pairs)
+
+
+def as_columns(values: Any) -> np.ndarray:
+    return as_real(np.asarray(values)).reshape(len(values), -1)
+
+
+def _predictors(x: Any) -> tuple[list[str], list[np.ndarray]]:
+    leaves = jax.tree.leaves(x)
+    if any(leaf.dtype.kind == "c" for leaf in leaves):
+        return [], []
+    numbered = [f"x[{at}]" for at in range(len(leaves))] if isinstance(x, tuple) else ["x"]
+    names, vectors = [], []
+    for name, leaf in zip(x if isinstance(x, Mapping) else numbered, leaves, strict=False):
+        columns = as_columns(leaf).T
+        vectors += list(columns)
+        names += [f"{name}[:, {at}]" if len(columns) > 1 else name for at in range(len(columns))]
+    return names, [np.asarray(vector, float) for vector in vectors]
