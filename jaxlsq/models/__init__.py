@@ -43,9 +43,13 @@ __all__ = [
 
 
 def as_model(model: Any) -> Model:
-    """A function or an expression as a `Model`, which can be added to stock ones."""
+    """A function, an expression or a formula as a `Model`, which can be added to stock ones."""
     if isinstance(model, Model):
         return model
+    if isinstance(model, str) and "~" in model:
+        from jaxlsq.models.formula import Formula  # pandas and formulaic are slow to import
+
+        return Formula(model)
     if isinstance(model, str):
         return Expression(model)
     if not callable(model):
