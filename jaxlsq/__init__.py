@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from jaxlsq.api.comparison import Comparison, compare
     from jaxlsq.api.fitting import fit
     from jaxlsq.api.matrices import lstsq
+    from jaxlsq.api.recursive import Recursive
     from jaxlsq.api.residual_functions import least_squares
     from jaxlsq.api.result import Fit
     from jaxlsq.api.scipy_adapter import curve_fit
+    from jaxlsq.api.summary_line import line_from_statistics
     from jaxlsq.experiments.tables import read_table
     from jaxlsq.solvers.solution import Status
 
@@ -22,11 +24,13 @@ __version__ = "0.1.0"
 _HOMES = {
     "Comparison": "api.comparison",
     "Fit": "api.result",
+    "Recursive": "api.recursive",
     "Status": "solvers.solution",
     "compare": "api.comparison",
     "curve_fit": "api.scipy_adapter",
     "fit": "api.fitting",
     "least_squares": "api.residual_functions",
+    "line_from_statistics": "api.summary_line",
     "lstsq": "api.matrices",
     "read_table": "experiments.tables",
 }
@@ -38,11 +42,13 @@ __all__ = [
     "FitError",
     "FitWarning",
     "InputError",
+    "Recursive",
     "Status",
     "compare",
     "curve_fit",
     "fit",
     "least_squares",
+    "line_from_statistics",
     "lstsq",
     "models",
     "read_table",

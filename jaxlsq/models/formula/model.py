@@ -90,7 +90,7 @@ class Formula(Model):
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Formula":
         try:
-            tables = {name: None if data[name] is None else dict(data[name]) for name in _ORDERED}
+            tables: Any = {name: None if data[name] is None else dict(data[name]) for name in _ORDERED}
             return Formula(**copy.deepcopy(data | tables))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"This is not a saved formula: {error!r}.") from None

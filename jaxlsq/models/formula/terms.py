@@ -52,7 +52,7 @@ def _sides(text: str, columns: tuple[str, ...], aliases: dict[str, str]) -> tupl
     def alias(code: str) -> str:
         return aliases.setdefault(code, f"f{len(aliases)}")
 
-    words = []
+    words: list[str] = []
     for token in tokenize(text):
         kind, word = getattr(token.kind, "value", None), token.token
         if word == ".":

@@ -1,0 +1,181 @@
+"""Recursive least squares in square-root form: discount the triangle, then merge in new rows.
+
+A basis is placed on the weighted mean and spread of x. When those drift, the triangle is carried
+to a new basis by a triangular matrix, so it stays as well conditioned as a batch fit's.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlsq.linalg import twofold
+from jaxlsq.linalg.dense import epsilon, matmul, matvec, solve_upper
+from jaxlsq.linalg.triangle import Factor, Route, column_norms, nonzero
+from jaxlsq.models.base import as_matrix
+from jaxlsq.models.polynomial_model import Chebyshev
+from jaxlsq.problem.block import Block
+from jaxlsq.problem.moments import Moments, moments
+from jaxlsq.problem.problem import Problem, Tally
+from jaxlsq.solvers.rows import Rows
+
+# Each change of basis rounds, so x may drift by this share of its spread before the next.
+_DRIFT = 0.1
+
+
+class Memory(NamedTuple):
+    weighted: Factor
+    unweighted: Factor  # for the RMSE
+    y: Moments
+    x: Moments | None
+    place: Any  # of the basis: each variable's centre, above its half-width
+
+    @staticmethod
+    def blank(problem: Problem, y: Any) -> "Memory":
+        """`y` is one row of real values."""
+        size = len(problem.form.layout.free) + 1
+        empty = Factor(np.zeros((size, size), y.dtype))
+        memory = Memory(empty, empty, Moments(*[np.zeros_like(y)] * 4), None, None)
+        if problem.domain is None:
+            return memory
+        zeros = np.zeros(problem.domain.shape[-1], y.dtype)
+        return memory._replace(x=Moments(*[zeros] * 4), place=np.stack([zeros, zeros]))
+
+
+def placed(problem: Problem, place: Any) -> Problem:
+    """The problem with its basis there."""
+    if place is None:
+        return problem
+    if not isinstance(problem.form.basis, Chebyshev):
+        return problem._replace(domain=place[0])
+    return problem._replace(domain=jnp.stack([place[0], 1 / nonzero(place[1])]))
+
+
+def absorbed(rows: Rows, problem: Problem, memory: Memory, discount: Array) -> Memory:
+    """The memory with its weights multiplied by `discount`, and these rows added."""
+    x = None if memory.x is None else rows.reduce(_x_moments)
+    memory = _aged(problem, memory, discount, x)
+    return _merged(memory, *rows.reduce(_factors, problem, memory.place))
+
+
+def estimates(block: Block, problem: Problem, memory: Memory, forgetting: Array) -> Array:
+    """The parameters after each row; NaN until the rows determine them all."""
+    size = len(memory.weighted.matrix) - 1
+
+    def to_user(place: Any) -> Any:
+        return None if place is None else twofold.rounded(placed(problem, place).to_user())  # type: ignore[arg-type]
+
+    def step(carry: tuple[Memory, Any], row: Block) -> tuple[Any, Array]:
+        before, matrix = carry
+        row = jax.tree.map(lambda leaf: leaf[None], row)
+        memory = _aged(problem, before, forgetting, None if before.x is None else _x_moments(row))
+        if matrix is not None:
+            moved = jnp.any(memory.place != before.place)
+            matrix = lax.cond(moved, to_user, lambda _: matrix, memory.place)
+        added, _ = placed(problem, memory.place).local_rows(row, jnp.zeros(size, row.y.dtype))
+        memory = memory._replace(weighted=memory.weighted.merge(Factor(added.T)))
+        factor, projection, _ = memory.weighted.triangle(size)
+        theta = solve_upper(factor, projection[:, 0])
+        values = theta if matrix is None else matvec(matrix, theta)
+        return (memory, matrix), jnp.where(jnp.any(_lost(factor, count)), jnp.nan, values)
+
+    count = jnp.sum(memory.y.count) + len(block.y)
+    return lax.scan(step, (memory, to_user(memory.place)), block)[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Remembered:
+    """Rows that are already reduced, for the closed form's one pass."""
+
+    memory: Memory
+
+    def reduce(self, function: Callable[..., Any], *args: Any) -> tuple[Tally, Moments]:
+        matrix, y = self.memory.weighted.matrix, self.memory.y
+        lost = jnp.diag(_lost(matrix, jnp.sum(y.count)).at[-1].set(False))
+        return Tally(Factor(jnp.where(lost, 0, matrix)), jnp.sum(matrix[:, -1] ** 2)), y
+
+
+def _lost(factor: Array, count: Array) -> Array:
+    """The pivots that are no more than the rounding of so many merges."""
+    noise = epsilon(factor) * (32 + jnp.sqrt(count))
+    return jnp.abs(jnp.diagonal(factor)) <= noise * column_norms(factor)
+
+
+def _x_moments(block: Block) -> Moments:
+    return moments(Block(None, as_matrix(block.x), block.weight))
+
+
+def _factors(block: Block, problem: Problem, place: Any) -> tuple[Any, Any, Moments]:
+    problem, zeros = placed(problem, place), jnp.zeros(len(problem.form.layout.free), block.y.dtype)
+    blocks = (block, block._replace(weight=jnp.sign(block.weight)))
+    weighted, unweighted = (problem.tally(part, zeros, Route.QR).reduced for part in blocks)
+    return weighted, unweighted, moments(block)
+
+
+@jax.jit
+def _merged(memory: Memory, weighted: Factor, unweighted: Factor, y: Moments) -> Memory:
+    return memory._replace(
+        weighted=memory.weighted.merge(weighted),
+        unweighted=memory.unweighted.merge(unweighted),
+        y=memory.y.merge(y),
+    )
+
+
+@jax.jit
+def _aged(problem: Problem, memory: Memory, discount: Array, x: Moments | None) -> Memory:
+    """Discounted, and in a basis that suits its own x together with the new."""
+
+    def faded(sums: Moments) -> Moments:
+        return sums._replace(weight=sums.weight * discount, spread=sums.spread * discount)
+
+    weighted = Factor(memory.weighted.matrix * jnp.sqrt(discount))
+    memory = memory._replace(weighted=weighted, y=faded(memory.y))
+    if memory.x is None or x is None:
+        return memory
+    x = faded(memory.x).merge(x)
+    # Evenly spread values end this many standard deviations from their mean.
+    width = math.sqrt(3) * jnp.sqrt(lax.stop_gradient(x.spread / nonzero(x.weight)))
+    place = jnp.stack([lax.stop_gradient(x.mean), width])
+
+    def moved(*factors: Factor) -> tuple[Any, ...]:
+        change = _change_of_basis(problem.form.basis, memory.place, place)
+        change = jax.scipy.linalg.block_diag(change, jnp.ones((1, 1), change.dtype))
+        return place, *(Factor(matmul(factor.matrix, change)) for factor in factors)
+
+    drifted = jnp.any(jnp.abs(place - memory.place) > _DRIFT * width)
+    place, weighted, unweighted = lax.cond(
+        drifted, moved, lambda *factors: (memory.place, *factors), weighted, memory.unweighted
+    )
+    return Memory(weighted, unweighted, memory.y, x, place)
+
+
+def _change_of_basis(basis: Any, old: Array, new: Array) -> Array:
+    """Each column holds a function of the new basis as a sum of the old ones."""
+    if not isinstance(basis, Chebyshev):
+        return twofold.rounded(basis.matrix(new[0] - old[0]))
+    exponents = np.array(basis.exponents)
+    # An old half-width of zero is right too: all the old rows then lie at the centre.
+    slopes, shifts = jnp.stack([old[1], old[0] - new[0]]) / nonzero(new[1])
+    tables = [
+        _substituted(slope, shift, int(powers.max()))[powers][:, powers].T
+        for slope, shift, powers in zip(slopes, shifts, exponents.T, strict=True)
+    ]
+    return jnp.prod(jnp.stack(tables), axis=0)
+
+
+def _substituted(slope: Array, shift: Array, degree: int) -> Array:
+    """Row k holds the Chebyshev coefficients of `T_k(slope * t + shift)`."""
+    eye = np.eye(degree + 1, dtype=slope.dtype)
+    times_t = (np.eye(degree + 1, k=1) + np.eye(degree + 1, k=-1)) / 2
+    times_t[1:2, 0] = 1
+    argument = slope * times_t.astype(slope.dtype) + shift * eye
+
+    def following(pair: tuple[Array, Array], _: None) -> tuple[Any, Array]:
+        return (pair[1], 2 * matvec(argument, pair[1]) - pair[0]), pair[0]
+
+    return lax.scan(following, (jnp.asarray(eye[0]), argument[:, 0]), length=degree + 1)[1]
