@@ -1,0 +1,5 @@
+"""`python -m jaxlsq`."""
+
+from jaxlsq.cli import main
+
+main()
