@@ -7,6 +7,7 @@ from jaxlsq.errors import FitError, FitWarning, InputError
 
 if TYPE_CHECKING:
     from jaxlsq import models
+    from jaxlsq.api.batches import fit_many
     from jaxlsq.api.comparison import Comparison, compare
     from jaxlsq.api.fitting import fit
     from jaxlsq.api.matrices import lstsq
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from jaxlsq.api.residual_functions import least_squares
     from jaxlsq.api.result import Fit
     from jaxlsq.api.scipy_adapter import curve_fit
+    from jaxlsq.api.selection import Selection, select
     from jaxlsq.api.summary_line import line_from_statistics
     from jaxlsq.experiments.tables import read_table
     from jaxlsq.solvers.solution import Status
@@ -25,10 +27,13 @@ _HOMES = {
     "Comparison": "api.comparison",
     "Fit": "api.result",
     "Recursive": "api.recursive",
+    "Selection": "api.selection",
+    "select": "api.selection",
     "Status": "solvers.solution",
     "compare": "api.comparison",
     "curve_fit": "api.scipy_adapter",
     "fit": "api.fitting",
+    "fit_many": "api.batches",
     "least_squares": "api.residual_functions",
     "line_from_statistics": "api.summary_line",
     "lstsq": "api.matrices",
@@ -43,15 +48,18 @@ __all__ = [
     "FitWarning",
     "InputError",
     "Recursive",
+    "Selection",
     "Status",
     "compare",
     "curve_fit",
     "fit",
+    "fit_many",
     "least_squares",
     "line_from_statistics",
     "lstsq",
     "models",
     "read_table",
+    "select",
 ]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlsq.api.evaluation import on_rows
 from jaxlsq.execution.run import run
-from jaxlsq.inference.propagation import Point
+from jaxlsq.inference.propagation import Point, basis_matrix
 from jaxlsq.problem.problem import Problem
 
 if TYPE_CHECKING:
@@ -30,6 +30,14 @@ def for_each_row(function: Callable[..., Any], fit: "Fit", point: Point, x: Any)
     first = point.theta[(0,) * len(fit.shape)]
     problem = _for_evaluation(fit.problem)
     return on_rows(_OnRows(function, fit.shape), fit.description.reading, problem, first, x, point)
+
+
+def to_user_matrix(fit: "Fit") -> np.ndarray:
+    """The map from one fit's `theta` to its free parameters."""
+    if fit.problem.form.basis is None:
+        return np.eye(len(fit.estimate.theta), dtype=fit.estimate.theta.dtype)
+    with fit.precision():
+        return run(basis_matrix, _for_evaluation(fit.problem), fit.estimate.theta)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlsq.api import derived, intervals, prediction
+from jaxlsq.api import derived, frames, influence, intervals, prediction, sandwich, statistics
 from jaxlsq.api.job import Job
 from jaxlsq.api.kept import Kept
 from jaxlsq.api.reading import Reading
+from jaxlsq.api.values import choices
 from jaxlsq.errors import InputError
 from jaxlsq.execution.precision import working_precision
 from jaxlsq.inference.estimate import Conventions, Estimate
@@ -20,7 +21,7 @@ from jaxlsq.problem.block import namespace
 from jaxlsq.problem.losses import Custom, Robust
 from jaxlsq.problem.parameters import Layout
 from jaxlsq.problem.problem import Problem
-from jaxlsq.report import messages, summary
+from jaxlsq.report import messages, notebook, summary
 from jaxlsq.solvers.solution import Status
 
 
@@ -34,10 +35,15 @@ class Description:
     conventions: Conventions
     notes: tuple[str, ...] = ()
     bare: bool = False  # `params` is the one pytree that the caller gave, not a dict of them
+    sandwich: str | None = None  # the kind of sandwich errors that replace the ordinary ones
 
 
 def _scalar(name: str, doc: str) -> Any:
     return property(lambda fit: getattr(fit.estimate, name), doc=doc)
+
+
+def _of_rows(name: str, doc: str) -> Any:
+    return property(lambda fit: getattr(fit.influence, name), doc=doc)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -61,6 +67,29 @@ class Fit:
     rank = _scalar("rank", "How many independent parameters the data determine.")
     steps = _scalar("steps", "Iterations; for a closed form, the solve and its refinements.")
     loss_scale = _scalar("loss_scale", "The scale that a robust loss ended with; otherwise None.")
+
+    tests = property(statistics.tests)
+    is_regression = property(statistics.is_regression)
+    correlation = property(statistics.correlation)
+    adjusted_r_squared = property(statistics.adjusted_r_squared)
+    pearson_r = property(statistics.pearson_r)
+    reduced_chi_square = property(statistics.reduced_chi_square)
+    f_statistic = property(statistics.f_statistic)
+    f_p_value = property(statistics.f_p_value)
+    log_likelihood = functools.cached_property(statistics.log_likelihood)
+    aic = property(statistics.aic)
+    bic = property(statistics.bic)
+    condition_number = property(statistics.condition_number)
+
+    variance_inflation = property(influence.variance_inflation)
+    influence = functools.cached_property(influence.influence)
+    leverage = _of_rows("leverage", "How far each y pulls its own fitted value, from 0 to 1.")
+    standardized_residuals = _of_rows("standardized", "Each residual over its standard error.")
+    studentized_residuals = _of_rows("studentized", "The same, with the other rows' scatter.")
+    cooks_distance = _of_rows("cooks_distance", "How far leaving each row out would move the fit.")
+    durbin_watson = _of_rows("durbin_watson", "Near 2 if neighbouring residuals are independent.")
+    outliers = _of_rows("outliers", "The rows that fail Bonferroni's test at 5%.")
+    influential = _of_rows("influential", "The rows with Cook's distance above 1, or leverage 1.")
 
     @property
     def layout(self) -> Layout:
@@ -93,12 +122,12 @@ class Fit:
     @property
     def values(self) -> Any:
         """Every parameter, end to end."""
-        return self._with_fixed(self.estimate.values, self.problem.fixed)
+        return self.with_fixed(self.estimate.values, self.problem.fixed)
 
     @property
     def errors(self) -> Any:
         """The standard error of each entry of `values`."""
-        return self._with_fixed(self.estimate.stderr, None)
+        return self.with_fixed(self.estimate.stderr, 0)
 
     @property
     def params(self) -> Any:
@@ -109,6 +138,21 @@ class Fit:
         return self.by_name(self.errors)
 
     @property
+    def t_values(self) -> Any:
+        """Each parameter over its standard error."""
+        return self.by_name(self.tests[0])
+
+    @property
+    def p_values(self) -> Any:
+        """Two-sided, of the hypothesis that each parameter is zero."""
+        return self.by_name(self.tests[1])
+
+    @property
+    def rho(self) -> Any:
+        """The coefficient of AR(1) noise, given or estimated; otherwise None."""
+        return getattr(self.problem.noise, "rho", None)
+
+    @property
     def covariance(self) -> Any:
         """In the order of `labels`. A parameter without a finite error has NaN off the diagonal."""
         estimate, errors = self.estimate, self.errors
@@ -116,7 +160,7 @@ class Fit:
         root = estimate.root if estimate.user_root is None else estimate.user_root
         if root is None:
             return xp.full(errors.shape + errors.shape[-1:], np.nan)
-        root = xp.swapaxes(self._with_fixed(xp.swapaxes(root, -1, -2), None), -1, -2)
+        root = xp.swapaxes(self.with_fixed(xp.swapaxes(root, -1, -2), 0), -1, -2)
         product = (np.matmul if xp is np else matmul)(root, xp.swapaxes(root, -1, -2))
         known = xp.isfinite(errors)
         unknown = xp.where(np.eye(errors.shape[-1], dtype=bool), errors[..., None], np.nan)
@@ -140,7 +184,7 @@ class Fit:
     @property
     def undetermined(self) -> tuple[str, ...]:
         """The parameters that the data cannot fix."""
-        return self._names_where(np.isinf(self.estimate.stderr))
+        return self._names_where(np.isinf(np.asarray(self.estimate.stderr)))
 
     @property
     def at_bounds(self) -> tuple[str, ...]:
@@ -194,13 +238,32 @@ class Fit:
         x = self.description.model.encoded(x)
         return prediction.interval(self, x, kind, level, sigma, weights)
 
-    def confint(self, level: float = 0.95, method: str = "wald") -> Any:
-        """`(low, high)` for each parameter, by name."""
-        return intervals.confint(self, level, method)
+    def confint(
+        self,
+        level: float = 0.95,
+        method: str = "wald",
+        *,
+        resamples: int = 2000,
+        seed: int = 0,
+        resample: str | None = None,
+    ) -> Any:
+        """`(low, high)` for each parameter, by "wald", "profile" or "bootstrap".
+
+        The bootstrap draws `resamples` sets of "residuals" or of "rows", as `resample` says.
+        """
+        return intervals.confint(self, level, method, resamples, seed, resample)
 
     def derive(self, function: Any) -> derived.Derived:
         """`(value, stderr)` of `lambda p: 1 / p["rate"]`, `lambda rate: 1 / rate` or "1 / rate"."""
         return derived.derive(self, function)
+
+    def sandwich(self, kind: str = "HC3") -> "Fit":
+        """This fit with sandwich errors, "HC0" to "HC3", which its intervals and tests then use."""
+        return sandwich.sandwich(self, kind)
+
+    def to_frame(self, level: float = 0.95) -> Any:
+        """A pandas table: a row for each parameter, or for each fit where there are many."""
+        return frames.to_frame(self, level)
 
     def save(self, path: Any) -> None:
         """Write the fit, without its data, to a file that `jaxlsq.load` reads."""
@@ -209,13 +272,19 @@ class Fit:
         saving.save(self, path)
 
     def summary(self) -> str:
+        """The estimates, the quality of the fit, and any rows that stand out."""
         return summary.fit_summary(self)
 
-    def plot(self, ax: Any = None) -> Any:
-        """The data and the fit, above the residuals."""
+    def plot(self, ax: Any = None, kind: str | None = None, **options: Any) -> Any:
+        """Draw the "fit" and its residuals, "components", "diagnostics", a "surface" or "maps"."""
         from jaxlsq.report import plots
 
-        return plots.plot_fit(self, ax)
+        if isinstance(ax, str):
+            ax, kind = None, ax
+        kind = kind or ("maps" if self.shape else "fit")
+        if kind not in plots.KINDS:
+            raise InputError(f"Unknown kind {kind!r}. {choices(kind, tuple(plots.KINDS))}")
+        return plots.KINDS[kind](self, ax, **options)
 
     def job(self) -> Job:
         """What was fitted: the data, the options and the rows."""
@@ -231,13 +300,11 @@ class Fit:
         """A context in which JAX computes in this fit's precision."""
         return working_precision(self.estimate.theta.dtype)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.summary()
 
-    def __repr__(self) -> str:
-        if isinstance(self.estimate.status, np.generic):
-            return self.summary()
-        return f"Fit({self.description.model}, status={self.estimate.status!r})"
+    def _repr_html_(self) -> str:
+        return notebook.fit_html(self)
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Description, Any]]:
         return (self.estimate, self.problem, self.n_dropped), (self.description, self.groups)
@@ -247,14 +314,13 @@ class Fit:
         estimate, problem, n_dropped = children
         return cls(static[0], estimate, problem, n_dropped, groups=static[1])
 
-    def _with_fixed(self, free: Any, fixed: Any) -> Any:
+    def with_fixed(self, free: Any, fixed: Any) -> Any:
+        """Numbers for the free entries, with `fixed` in the places of the others."""
         layout = self.layout
         if not layout.fixed:
             return free.copy()
         xp, count = namespace(free, fixed), len(layout.leaf_of_entry) - len(layout.free)
-        fixed = xp.broadcast_to(
-            xp.zeros((), free.dtype) if fixed is None else fixed, (*free.shape[:-1], count)
-        )
+        fixed = xp.broadcast_to(xp.asarray(fixed, free.dtype), (*free.shape[:-1], count))
         held = np.setdiff1d(np.arange(len(layout.leaf_of_entry)), layout.free)
         return xp.concatenate([free, fixed], axis=-1)[..., np.argsort([*layout.free, *held])]
 

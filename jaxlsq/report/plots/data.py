@@ -59,10 +59,10 @@ class Drawn(NamedTuple):
 
     def x_at(self, *predictors: np.ndarray) -> Any:
         """These values of the predictors, as the model takes them."""
-        leaves, tree = jax.tree.flatten(self.x)
+        leaves, tree = jax.tree.leaves(self.x), jax.tree.structure(self.x)
         parts = np.split(np.stack(predictors, 1), np.cumsum([a[0].size for a in leaves])[:-1], 1)
         pairs = zip(parts, leaves, strict=True)
-        return tree.unflatten(part.reshape(-1, *leaf.shape[1:]) for part, leaf in pairs)
+        return jax.tree.unflatten(tree, [part.reshape(-1, *a.shape[1:]) for part, a in pairs])
 
 
 def as_columns(values: Any) -> np.ndarray:

@@ -1,0 +1,49 @@
+"""What each block of rows contributes to the diagnostics and to sandwich errors."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlsq.linalg.dense import epsilon, matmul
+from jaxlsq.linalg.triangle import Factor, Route, reduce_columns
+from jaxlsq.problem.block import Block, per_row
+from jaxlsq.problem.problem import Problem
+
+
+def leverage_and_residual(block: Block, problem: Problem, theta: Array, root: Array) -> Array:
+    """(rows, 2, outputs), NaN where unused. `root` inverts the triangle of these very rows."""
+    basis, residuals = _orthonormal(block, problem, theta, root)
+    both = jnp.stack([jnp.sum(basis**2, axis=0), residuals])
+    both = jnp.where(_weights(block) != 0, both, jnp.nan)
+    return both.reshape(2, len(block.y), -1).swapaxes(0, 1)
+
+
+def scores(block: Block, problem: Problem, theta: Array, root: Array, power: Array) -> Factor:
+    """The filling of the sandwich: squared residuals over `(1 - leverage)**power`."""
+    basis, residuals = _orthonormal(block, problem, theta, root)
+    freedom = jnp.maximum(1 - jnp.sum(basis**2, axis=0), epsilon(theta))
+    return _factor(basis * residuals * freedom ** (-power / 2))
+
+
+def design_with_constant(block: Block, problem: Problem, theta: Array) -> Factor:
+    """The triangle of `[1 | J]`, in which all but the first row describe J's centred columns."""
+    matrix, _ = problem.local_rows(block, theta)
+    if problem.form.orthogonal:
+        block = problem._ordinary(block, theta)
+    ones = problem.whiten(_weights(block))
+    if problem.form.loss.fixes_noise:
+        row = (problem.predict(theta, block.x), block.y, per_row(block.weight, block.y))
+        ones = jnp.where(ones != 0, problem.form.loss.curvature(*row, None).ravel() ** 0.5, 0)
+    return _factor(jnp.concatenate([ones[None], matrix[:-1]]))
+
+
+def _orthonormal(block: Block, problem: Problem, theta: Array, root: Array) -> tuple[Array, Array]:
+    matrix, _ = problem.local_rows(block, theta)
+    return matmul(root.T, matrix[:-1]), matrix[-1]
+
+
+def _weights(block: Block) -> Array:
+    return jnp.broadcast_to(per_row(block.weight, block.y), block.y.shape).ravel()
+
+
+def _factor(columns: Array) -> Factor:
+    return Factor(reduce_columns(columns, Route.QR).matrix)
