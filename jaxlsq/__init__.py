@@ -39,7 +39,7 @@ _HOMES = {
     "lstsq": "api.matrices",
     "read_table": "experiments.tables",
 }
-_SUBMODULES = ("models",)
+_SUBMODULES = ("models", "sklearn")
 
 __all__ = [
     "Comparison",

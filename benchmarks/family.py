@@ -1,0 +1,77 @@
+"""Formulas, model selection and recursive fits, each beside the usual tool for the job."""
+
+import numpy as np
+import pandas as pd
+import statsmodels.formula.api as smf
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import PredefinedSplit, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+from statsmodels.regression.recursive_ls import RecursiveLS
+
+import jaxlsq
+from benchmarks.harness import Job
+
+
+def jobs():
+    yield _formula_job()
+    yield _selection_job()
+    yield _recursive_job()
+
+
+def _formula_job():
+    random, rows = np.random.default_rng(0), 1_000_000
+    table = pd.DataFrame({name: random.normal(size=rows) for name in "abc"})
+    table["city"] = random.choice(["Bern", "Lima", "Oslo", "Riga", "Suva"], rows)
+    table["y"] = table.a - 2 * table.b + (table.city == "Oslo") + random.normal(size=rows)
+    formula = "y ~ a + b + c + city"
+
+    def ours():
+        fit = jaxlsq.fit(formula, table)
+        fit.summary()
+        return fit.values
+
+    def peer():
+        fit = smf.ols(formula, table).fit()
+        str(fit.summary())
+        return fit.params
+
+    name = "Formula with its summary, 3 numeric columns and a category, 1,000,000 rows"
+    return Job(name, ours, {"statsmodels": peer}, 10, 10)
+
+
+def _selection_job():
+    random, rows = np.random.default_rng(0), 200_000
+    x = random.uniform(-1, 1, rows)
+    y = np.sin(4 * x) + 0.1 * random.normal(size=rows)
+    labels = random.permutation(rows) % 10
+    models = {degree: jaxlsq.models.polynomial(degree) for degree in range(1, 13)}
+
+    def ours():
+        return list(jaxlsq.select(models, x, y, folds=labels).scores.values())
+
+    def held_out(degree):
+        pipeline = make_pipeline(PolynomialFeatures(degree, include_bias=False), LinearRegression())
+        split, scoring = PredefinedSplit(labels), "neg_mean_squared_error"
+        return np.sqrt(-cross_val_score(pipeline, x[:, None], y, cv=split, scoring=scoring).mean())
+
+    peers = {"scikit-learn": lambda: [held_out(degree) for degree in models]}
+    return Job("select, 10 folds, degrees 1 to 12, 200,000 points", ours, peers, 100, 8)
+
+
+def _recursive_job():
+    random, rows = np.random.default_rng(0), 100_000
+    x = random.normal(size=(rows, 3))
+    design = np.column_stack([np.ones(rows), x])
+    y = design @ [1.0, 2.0, -1.0, 0.5] + random.normal(size=rows)
+
+    # The first rows determine nothing, and each library fills them in its own way.
+    def ours():
+        _, path = jaxlsq.Recursive(jaxlsq.models.linear()).track(x, y)
+        return np.column_stack([path["intercept"], path["coef"]])[10:]
+
+    def peer():
+        return RecursiveLS(y, design).fit().recursive_coefficients.filtered.T[10:]
+
+    name = "Recursive, estimates after each of 100,000 rows, 4 parameters"
+    return Job(name, ours, {"statsmodels": peer}, 10, 8)
