@@ -80,7 +80,7 @@ def _of_values(fit: "Fit", function: Any, spec: Any) -> Callable[[Any], Any]:
     if isinstance(function, str):
         used, evaluate = parse(function)
         for name in set(used) - {*fit.names, "pi"}:
-            raise InputError(f"There is no parameter {name!r}. {choices(name, fit.names)}")
+            raise _no_parameter(fit, name)
         return lambda values: evaluate({"pi": math.pi, **fit.by_name(values)})
     if not callable(function):
         raise InputError('derive takes a function, such as lambda p: 1 / p["rate"], or a string.')
@@ -93,16 +93,24 @@ def _of_values(fit: "Fit", function: Any, spec: Any) -> Callable[[Any], Any]:
         return function(**{name: params[name] for name in names})
 
     def whole(values: Any) -> Any:
-        return function(fit.by_name(values))
+        params = fit.by_name(values)
+        try:
+            return function(params)
+        except KeyError as error:
+            raise _no_parameter(fit, error.args[0]) from error
 
     unknown = [name for name in needed if name not in fit.names]
     if fit.description.bare or (len(names) == 1 and unknown):
         return whole
     if unknown:
-        raise InputError(f"There is no parameter {unknown[0]!r}. {choices(unknown[0], fit.names)}")
+        raise _no_parameter(fit, unknown[0])
     if len(names) == 1:
         try:  # in `lambda c: c["a"]`, c is the dict even if a parameter has that name
             fresh_jaxpr(by_keyword, spec)
         except (TypeError, IndexError) as error:
             return by_keyword if isinstance(error, jax.errors.JAXTypeError) else whole
     return by_keyword
+
+
+def _no_parameter(fit: "Fit", name: Any) -> InputError:
+    return InputError(f"There is no parameter {name!r}. {choices(name, fit.names)}")

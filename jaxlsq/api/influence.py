@@ -5,15 +5,18 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from jaxlsq.api.job import Job
 from jaxlsq.api.leading import to_user_matrix
 from jaxlsq.api.prediction import require_covariance
 from jaxlsq.errors import InputError
+from jaxlsq.execution.borrowed import borrow
 from jaxlsq.execution.chunked import Chunked
 from jaxlsq.execution.resident import Resident
 from jaxlsq.execution.run import run
+from jaxlsq.execution.workers import in_parallel
 from jaxlsq.inference import row_sums
 from jaxlsq.inference.distributions import critical_value
 from jaxlsq.linalg.inverse import invert
@@ -182,6 +185,7 @@ def _inverse_root(problem: Problem, tally: Any, theta: Any, held: Any) -> Any:
     return invert(triangle.factor, triangle.projection[:, 0], Route.SVD, held).root
 
 
+@jax.jit
 def _mapped(rows: Resident, *args: Any) -> Any:
     return rows.map(row_sums.leverage_and_residual, *args).swapaxes(0, 1)
 
@@ -190,13 +194,17 @@ def _each_row(job: Job, *args: Any) -> np.ndarray:
     count, rows = job.source.count, job.rows
     both = np.empty((2, count, job.outputs), job.dtype)
     if isinstance(rows, Chunked):
-        capacity = rows.plan.capacity
-        for start in range(0, count, capacity):
-            block = rows.load(slice(start, start + capacity))
-            chunk = Resident.padded(block, capacity, rows.plan.block)
-            both[:, start : start + capacity] = run(_mapped, chunk, *args)[:, : count - start]
+        size, capacity = rows.plan.block, rows.plan.capacity
+
+        def fill(span: slice) -> None:
+            block = rows.load(span)
+            data = jax.tree.map(lambda leaf: borrow(leaf, capacity, size), block)
+            values = _mapped(Resident(data, np.int32(len(block.y)), size), *args)
+            both[:, span] = np.asarray(values)[:, : len(block.y)]
+
+        list(in_parallel(fill, rows.pieces(), job.dtype))
         return both
-    values = run(_mapped, rows, *args)
+    values = np.asarray(_mapped(rows, *args))
     # Where the arrays are not padded, the last block steps back over rows that it has seen.
     whole = count if rows.count is not None else count - count % rows.size
     both[:, :whole] = values[:, :whole]

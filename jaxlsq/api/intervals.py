@@ -33,12 +33,12 @@ def confint(
 
 def wald(fit: "Fit", level: float) -> tuple[Any, Any]:
     """The ends for each entry of `fit.values`."""
-    values, errors = fit.values, fit.errors
-    xp = namespace(errors)
-    with np.errstate(invalid="ignore"):
+    with fit.precision(), np.errstate(invalid="ignore"):
+        values, errors = fit.values, fit.errors
+        xp = namespace(errors)
         critical = xp.asarray(critical_value(level, fit.error_dof), errors.dtype)
         reach = xp.where(errors == 0, 0, critical[..., None] * errors)
-    return values - reach, values + reach
+        return values - reach, values + reach
 
 
 def _is_quadratic(fit: "Fit") -> bool:

@@ -10,8 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlsq.api.evaluation import on_rows
+from jaxlsq.errors import InputError
 from jaxlsq.execution.run import run
 from jaxlsq.inference.propagation import Point, basis_matrix
+from jaxlsq.problem.losses import Robust
+from jaxlsq.problem.noise import Correlated
 from jaxlsq.problem.problem import Problem
 
 if TYPE_CHECKING:
@@ -30,6 +33,28 @@ def for_each_row(function: Callable[..., Any], fit: "Fit", point: Point, x: Any)
     first = point.theta[(0,) * len(fit.shape)]
     problem = _for_evaluation(fit.problem)
     return on_rows(_OnRows(function, fit.shape), fit.description.reading, problem, first, x, point)
+
+
+def member(fit: "Fit", index: Any) -> "Fit":
+    """Some of many fits, chosen as from an array; a group may also be chosen by its name."""
+    if not fit.shape:
+        raise InputError(f"This is one fit, so it has no [{index!r}]. Its estimates are in params.")
+    if isinstance(index, str):
+        if index not in (fit.groups or ()):
+            raise InputError(f"There is no group {index!r}. The estimates are in params.")
+        index = fit.groups.index(index)
+    chosen = np.arange(math.prod(fit.shape)).reshape(fit.shape)[index]
+    places = np.unravel_index(chosen, fit.shape)
+
+    def picked(axis: int | None, part: Any) -> Any:
+        return part if axis is None else jax.tree.map(lambda leaf: _on_host(leaf)[places], part)
+
+    problem = jax.tree.map(
+        picked, _problem_axes(fit.problem), fit.problem, is_leaf=lambda a: a is None
+    )
+    groups = tuple(fit.groups[at] for at in chosen) if fit.groups and chosen.ndim == 1 else None
+    dropped = picked(0 if np.ndim(fit.n_dropped) else None, fit.n_dropped)
+    return type(fit)(fit.description, picked(0, fit.estimate), problem, dropped, groups=groups)
 
 
 def to_user_matrix(fit: "Fit") -> np.ndarray:
@@ -78,9 +103,16 @@ def _problem_axes(problem: Problem) -> Problem:
     """`vmap` gives every array the leading axes; `fit_many` leaves the shared ones without."""
 
     def axis(leaf: Any, ndim: int) -> int | None:
-        return 0 if leaf is not None and np.ndim(leaf) > ndim else None
+        return 0 if any(np.ndim(a) > ndim for a in jax.tree.leaves(leaf)[:1]) else None
 
     inputs = problem.form.program.closed.in_avals
     constants = [axis(c, spec.ndim) for c, spec in zip(problem.constants, inputs, strict=False)]
-    fixed, domain = axis(problem.fixed, 1), axis(problem.domain, inputs[-1].ndim)
-    return Problem(problem.form, constants, fixed, domain)
+    ranks = {"fixed": 1, "domain": inputs[-1].ndim, "ridge": 0, "bounds": 2}
+    ranks["noise"] = 2 * isinstance(problem.noise, Correlated)
+    axes: dict[str, Any] = {name: axis(getattr(problem, name), n) for name, n in ranks.items()}
+    scale = axis(problem.setting, 0) if isinstance(problem.form.loss, Robust) else None
+    return Problem(problem.form, constants, setting=scale, **axes)
+
+
+def _on_host(leaf: Any) -> Any:
+    return leaf if isinstance(leaf, jax.core.Tracer) else np.asarray(leaf)

@@ -5,7 +5,6 @@ times the critical value squared (Bates and Watts, 1988, chapter 6). The root of
 to linear in the parameter, so secant steps find all the ends together in a few batches of refits.
 """
 
-import copy
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -121,8 +120,6 @@ def _in_user_terms(job: Job) -> Job:
     problem = job.problem
     if problem.form.basis is None:
         return job
-    plain = copy.copy(job)
-    plain.reading = read(job.model, job.source.x, job.source.y, Given(None), False, job.dtype)
-    form = problem.form.but(program=plain.reading.form.program, basis=None)
-    plain.problem = problem._replace(form=form, constants=plain.reading.constants, domain=None)
-    return plain
+    plain = read(job.model, job.source.x, job.source.y, Given(None), False, job.dtype)
+    form = problem.form.but(program=plain.form.program, basis=None)
+    return job.but(problem._replace(form=form, constants=plain.constants, domain=None))

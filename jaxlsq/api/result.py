@@ -7,7 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlsq.api import derived, frames, influence, intervals, prediction, sandwich, statistics
+from jaxlsq.api import (
+    derived,
+    frames,
+    influence,
+    intervals,
+    leading,
+    prediction,
+    sandwich,
+    statistics,
+)
 from jaxlsq.api.job import Job
 from jaxlsq.api.kept import Kept
 from jaxlsq.api.reading import Reading
@@ -299,6 +308,12 @@ class Fit:
     def precision(self) -> Any:
         """A context in which JAX computes in this fit's precision."""
         return working_precision(self.estimate.theta.dtype)
+
+    def __getitem__(self, index: Any) -> "Fit":
+        """Of many fits, one or some: by position, or by a group's name."""
+        return leading.member(self, index)
+
+    __iter__ = None  # indexing must not make every fit look like a sequence
 
     def __repr__(self) -> str:
         return self.summary()

@@ -155,8 +155,9 @@ def _wald_statistic(fit: "Fit", between: int) -> Any:
 
 
 def _condition(problem: Problem, estimate: Estimate) -> Any:
-    assert estimate.unit_root is not None
-    root = matmul(basis_matrix(problem, estimate.theta), estimate.unit_root)
+    root = estimate.root if estimate.unit_root is None else estimate.unit_root
+    assert root is not None
+    root = matmul(basis_matrix(problem, estimate.theta), root)
     sound = jnp.all(jnp.isfinite(root))  # LAPACK may not return from a matrix that holds NaN
     singular = jnp.linalg.svd(jnp.where(sound, root, 0), compute_uv=False)
     ratio = singular[0] / singular[estimate.rank - 1]

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlsq.errors import InputError
-from jaxlsq.problem.block import namespace
 
 
 def checked_level(level: Any) -> float:
@@ -52,8 +51,8 @@ def chi_square_tail(chi_square: Any, dof: Any) -> Any:
 
 
 def _on_host(function: Callable[..., Any], *args: Any) -> Any:
-    if namespace(args) is np:
-        return function(*args)
+    if not any(isinstance(arg, jax.core.Tracer) for arg in args):
+        return function(*map(np.asarray, args))
     arrays = jax.lax.stop_gradient(jnp.broadcast_arrays(*args))
     result = jax.ShapeDtypeStruct(arrays[0].shape, jnp.result_type(float, *arrays))
     return jax.pure_callback(

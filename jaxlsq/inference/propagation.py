@@ -23,10 +23,11 @@ class Point(NamedTuple):
     root: Array | None = None
     null: Array | None = None
     norms: Array | None = None
+    stderr: Array | None = None
 
     @staticmethod
     def of(estimate: Estimate) -> "Point":
-        return Point(estimate.theta, estimate.root, estimate.null, estimate.norms)
+        return Point(estimate.theta, estimate.root, estimate.null, estimate.norms, estimate.stderr)
 
 
 def response(problem: Problem, point: Point, x: Array) -> Array:
@@ -48,8 +49,6 @@ def derived_error(problem: Problem, estimate: Estimate, gradients: Array) -> Arr
     root = estimate.root if estimate.user_root is None else estimate.user_root
     assert root is not None
     error = column_norms(matmul(root.T, gradients))
-    if estimate.null is None:
-        return error
     loose = jnp.where(jnp.isinf(estimate.stderr)[:, None], gradients, 0)
     loose = matmul(basis_matrix(problem, estimate.theta).T, loose)
     return jnp.where(undetermined(Point.of(estimate), loose), jnp.inf, error)
@@ -57,8 +56,10 @@ def derived_error(problem: Problem, estimate: Estimate, gradients: Array) -> Arr
 
 def undetermined(point: Point, gradients: Array) -> Array:
     """Whether each column of gradients has a part along a direction that the data cannot see."""
-    if point.null is None or point.norms is None:
-        return jnp.zeros(gradients.shape[1], bool)
+    assert point.norms is not None
+    assert point.stderr is not None
+    if point.null is None:  # many fits do not keep these directions, so none can be ruled out
+        return jnp.any(jnp.isinf(point.stderr)) & jnp.any(gradients != 0, axis=0)
     size = column_norms(gradients / nonzero(point.norms)[:, None])
     unseen = column_norms(matmul(point.null.T, gradients)) > epsilon(size) ** 0.5 * size
     # A column of zeros gives no scale to judge by, so any use of its parameter counts.

@@ -40,10 +40,8 @@ class Drawn(NamedTuple):
             sigma = noise if source.noise_name == "sigma" else None
         y, residuals = (np.where(left_out, np.nan, values) for values in (y, residuals))
         names, predictors = _predictors(source.x)
-        x_sigma = jax.tree.leaves(getattr(job.options, "x_sigma", None))
-        bars = None
-        if len(predictors) == 1 and x_sigma:
-            bars = np.broadcast_to(np.ravel(x_sigma), len(y))
+        x_sigma = jax.tree.leaves(source.spread)
+        bars = np.ravel(x_sigma) if len(predictors) == 1 and x_sigma else None
         shape, is_complex = reading.outputs
         outputs = [
             f"{part}y{list(index) if np.prod(shape) > 1 else ''}"
