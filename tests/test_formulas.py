@@ -32,12 +32,12 @@ def table():
 
 
 def design(formula, table):
-    """The columns that the parameters multiply, without compiling a fit."""
+    """The columns that the parameters multiply."""
     model, _, y = as_model(formula).adapted(table, None)
     names = list(model.columns)
     with jax.enable_x64():
-        units = np.eye(len(names))[:, :, None]
-        return names, np.asarray(model(table, **dict(zip(names, units, strict=True)))).T, y
+        units = dict(zip(names, np.eye(len(names)), strict=True))
+        return names, np.asarray(jax.jit(jax.vmap(lambda unit: model(table, **unit)))(units)).T, y
 
 
 @pytest.mark.parametrize("case", ["additive", "interaction", "dose_as_category"])
@@ -131,6 +131,19 @@ def test_r_squared_knows_whether_there_is_a_constant(table):
         assert (
             digits(jaxlsq.fit(formula, table).r_squared, smf.ols(formula, table).fit().rsquared) > 9
         )
+
+
+def test_splines_and_many_levels_run_in_blocks():
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame(
+        {"a": rng.random(900), "g": rng.integers(0, 50, 900), "y": rng.random(900)}
+    )
+    fit, right = (
+        jaxlsq.fit("y ~ bs(a, df=5) + C(g)", table),
+        smf.ols("y ~ bs(a, df=5) + C(g)", table).fit(),
+    )
+    assert fit.problem.form.rowwise
+    assert digits(fit.values, right.params) > 9
 
 
 def test_collinear_columns_are_named(table):

@@ -16,17 +16,22 @@ from jaxlsq.api.job import Job
 from jaxlsq.api.options import Options
 from jaxlsq.api.result import Fit
 from jaxlsq.api.strategy import has_closed_form, solve
-from jaxlsq.execution.chunked import Chunked
 from jaxlsq.execution.plan import plan
+from jaxlsq.execution.resident import Resident
+from jaxlsq.execution.run import run
+from jaxlsq.execution.workers import in_parallel
 from jaxlsq.inference.validation import left_out, validated
-from jaxlsq.linalg.triangle import Route
+from jaxlsq.linalg.triangle import Factor, Route
 from jaxlsq.models import Model
 from jaxlsq.models.base import count_variables
 from jaxlsq.models.polynomial_model import Polynomial
 from jaxlsq.models.prepared import Prepared
 from jaxlsq.problem.block import Block, any_in_row, as_real, per_row
+from jaxlsq.problem.problem import Problem
 from jaxlsq.solvers.rows import block_tally
 from jaxlsq.solvers.solution import Status
+
+_LARGEST_CALL = 1 << 15
 
 
 class Candidate(NamedTuple):
@@ -100,7 +105,7 @@ class Family:
         fit = self.largest.fit(self.dtype)
         failure, summaries = _failure(fit, self.largest.options), [(fit.rank, fit.rss)]
         if len(self.members) > 1:
-            whole = self._validated([self.block])[0]
+            whole = self._validated([np.flatnonzero(self.usable)])[0]
             summaries = list(zip(whole.rank, whole.rss, strict=True))
         scores = {}
         for key, (rank, rss) in zip(self.members, summaries, strict=True):
@@ -120,29 +125,33 @@ class Family:
 
     def _from_triangles(self, folds: Folds) -> tuple[Any, np.ndarray]:
         if folds.tested < len(folds.order):
-            parts = [self._taken(folds.rows(fold)) for fold in range(folds.size)]
-            whole, squares = self._validated(parts)
+            whole, squares = self._validated(list(map(folds.rows, range(folds.size))))
             return whole, np.array(squares[: folds.tested])
         job, rows = self.job, self._taken(folds.order)
-        whole = self._validated([rows])[0]
+        whole = self._validated([folds.order])[0]
         rows = rows._replace(weight=np.ones_like(rows.y) if rows.weight is None else rows.weight)
         return whole, on_rows(left_out, job.reading, job.problem, 0 * job.start, rows, whole)
 
     def _taken(self, rows: np.ndarray) -> Block:
         return jax.tree.map(lambda leaf: leaf.take(rows, axis=0), self.block)
 
-    def _validated(self, parts: list[Block]) -> Any:
+    def _validated(self, parts: list[np.ndarray]) -> Any:
         job, sizes = self.job, [len(self.job.start)]
         if len(self.members) > 1:
             count = count_variables(self.block.x, self.largest.model)
             degrees = [one.model.degree for one in self.members.values()]  # type: ignore[attr-defined]
             sizes = [math.comb(count + degree, count) for degree in degrees]
-        shape = plan(max(len(part.y) for part in parts), (len(job.start) + 1) * job.outputs)
-        tallies = [
-            Chunked.of(part, shape).reduce(block_tally, job.problem, 0 * job.start, Route.QR)
-            for part in parts
-        ]
-        folds = np.stack([tally.reduced.matrix for tally in tallies])
+        shape = plan(max(map(len, parts)), (len(job.start) + 1) * job.outputs)
+        # One call a fold, unless folds are so large that a copy of one would cost memory.
+        capacity = min(1 << (max(map(len, parts)) - 1).bit_length(), _LARGEST_CALL)
+        capacity = max(capacity, shape.block)
+
+        def factor(rows: np.ndarray) -> Factor:
+            pieces = (self._taken(rows[at : at + capacity]) for at in range(0, len(rows), capacity))
+            padded = (Resident.padded(piece, capacity, shape.block) for piece in pieces)
+            return functools.reduce(Factor.merge, (run(_factor, p, job.problem) for p in padded))
+
+        folds = np.stack([found.matrix for found in in_parallel(factor, parts, self.dtype)])
         return jax.tree.map(np.asarray, validated(job.problem, folds, np.array(sizes)))
 
     def _refitted(self, one: Candidate, rows: np.ndarray) -> tuple[float, str]:
@@ -185,6 +194,11 @@ def nests(candidate: Candidate) -> bool:
     plain = options.loss == "squared" and not (options.fixed or options.bounds or options.descends)
     independent = not options.is_correlated and options.x_sigma is None
     return type(candidate.model) is Polynomial and plain and independent
+
+
+def _factor(rows: Resident, problem: Problem) -> Factor:
+    zeros = np.zeros(len(problem.form.layout.free), rows.data.y.dtype)
+    return rows.reduce(block_tally, problem, zeros, Route.QR).reduced
 
 
 def _failure(fit: Fit | None, options: Options) -> str:

@@ -46,11 +46,14 @@ def divided(usable: np.ndarray, folds: Any, test: Any, seed: int) -> Folds:
             raise InputError(f"test holds out {held} of {count} rows. Leave some on each side.")
         return Folds(order, np.array([0, held, count]), 1, f"a test set of {held} rows")
     if np.shape(folds) == usable.shape:
-        labels = np.unique(np.asarray(folds)[rows], return_inverse=True)[1]
-        ends = np.concatenate([[0], np.cumsum(np.bincount(labels))])
+        labels = np.asarray(folds)[rows]
+        if labels.dtype.kind in "iu" and np.ptp(labels) < 2**15:
+            labels = (labels - labels.min()).astype(np.int16)  # which NumPy sorts by radix
+        places = np.argsort(labels, kind="stable")
+        order, labels = rows[places], labels[places]
+        ends = np.r_[0, np.flatnonzero(labels[1:] != labels[:-1]) + 1, count]
         if len(ends) < 3:
             raise InputError("folds gives every row the same label. Use at least two.")
-        order = rows[np.argsort(labels, kind="stable")]
         return Folds(order, ends, len(ends) - 1, f"{len(ends) - 1} given folds")
     if folds is None or (isinstance(folds, str) and folds == "loo"):
         folds = count if folds else min(_DEFAULT_FOLDS, count)

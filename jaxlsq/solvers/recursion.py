@@ -5,6 +5,7 @@ to a new basis by a triangular matrix, so it stays as well conditioned as a batc
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,17 +16,18 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlsq.linalg import twofold
-from jaxlsq.linalg.dense import epsilon, matmul, matvec, solve_upper
+from jaxlsq.linalg.dense import epsilon, matmul, matvec
 from jaxlsq.linalg.triangle import Factor, Route, column_norms, nonzero
 from jaxlsq.models.base import as_matrix
 from jaxlsq.models.polynomial_model import Chebyshev
-from jaxlsq.problem.block import Block
+from jaxlsq.problem.block import Block, per_row
 from jaxlsq.problem.moments import Moments, moments
 from jaxlsq.problem.problem import Problem, Tally
 from jaxlsq.solvers.rows import Rows
 
 # Each change of basis rounds, so x may drift by this share of its spread before the next.
 _DRIFT = 0.1
+_LANES = 64
 
 
 class Memory(NamedTuple):
@@ -64,28 +66,64 @@ def absorbed(rows: Rows, problem: Problem, memory: Memory, discount: Array) -> M
 
 
 def estimates(block: Block, problem: Problem, memory: Memory, forgetting: Array) -> Array:
-    """The parameters after each row; NaN until the rows determine them all."""
-    size = len(memory.weighted.matrix) - 1
+    """The parameters after each row; NaN until the rows determine them all.
 
-    def to_user(place: Any) -> Any:
-        return None if place is None else twofold.rounded(placed(problem, place).to_user())  # type: ignore[arg-type]
+    The rows are cut into lanes. One pass in blocks finds the memory at the start of each, and
+    then all advance together, which spreads the cost of a step over many rows.
+    """
+    size, count = len(memory.weighted.matrix) - 1, len(block.y)
+    lanes = math.gcd(count, _LANES)
+    length, seen = count // lanes, jnp.sum(memory.y.count) + count
+    block = jax.tree.map(lambda leaf: leaf.reshape(lanes, length, *leaf.shape[1:]), block)
 
-    def step(carry: tuple[Memory, Any], row: Block) -> tuple[Any, Array]:
-        before, matrix = carry
+    def aged(memory: Memory, rows: Block, discount: Array) -> Memory:
+        return _aged(problem, memory, discount, None if memory.x is None else _x_moments(rows))
+
+    def skip(memory: Memory, lane: Block) -> tuple[Memory, Memory]:
+        fading = jnp.sqrt(forgetting) ** jnp.arange(length, dtype=lane.y.dtype)[::-1]
+        lane = lane._replace(weight=lane.weight * per_row(fading, lane.weight))
+        later = aged(memory, lane, forgetting**length)
+        return _merged(later, *_factors(lane, problem, later.place)), memory
+
+    def step(memory: Memory, row: Block) -> tuple[Memory, Array]:
         row = jax.tree.map(lambda leaf: leaf[None], row)
-        memory = _aged(problem, before, forgetting, None if before.x is None else _x_moments(row))
-        if matrix is not None:
-            moved = jnp.any(memory.place != before.place)
-            matrix = lax.cond(moved, to_user, lambda _: matrix, memory.place)
-        added, _ = placed(problem, memory.place).local_rows(row, jnp.zeros(size, row.y.dtype))
-        memory = memory._replace(weighted=memory.weighted.merge(Factor(added.T)))
-        factor, projection, _ = memory.weighted.triangle(size)
-        theta = solve_upper(factor, projection[:, 0])
-        values = theta if matrix is None else matvec(matrix, theta)
-        return (memory, matrix), jnp.where(jnp.any(_lost(factor, count)), jnp.nan, values)
+        memory = aged(memory, row, forgetting)
+        here, matrix = placed(problem, memory.place), memory.weighted.matrix
+        added, _ = here.local_rows(row, jnp.zeros(size, matrix.dtype))
+        matrix, _ = lax.scan(lambda *pair: (_rotated_in(*pair), None), matrix, added.T)
+        theta, to_user = _back_substituted(matrix), here.to_user()
+        values = theta if to_user is None else matvec(twofold.rounded(to_user), theta)
+        undetermined = jnp.any(_lost(matrix, seen)[:size])
+        return memory._replace(weighted=Factor(matrix)), jnp.where(undetermined, jnp.nan, values)
 
-    count = jnp.sum(memory.y.count) + len(block.y)
-    return lax.scan(step, (memory, to_user(memory.place)), block)[1]
+    _, starts = lax.scan(skip, memory, block)
+    return jax.vmap(functools.partial(lax.scan, step))(starts, block)[1].reshape(count, size)
+
+
+# These two do for one row what `Factor.merge` and `solve_upper` do. Those call LAPACK once for each
+# lane, where these are plain arithmetic across the lanes.
+def _rotated_in(matrix: Array, row: Array) -> Array:
+    def rotate(row: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        upper, at = pair
+        length = jnp.sqrt(upper[at] ** 2 + row[at] ** 2)
+        cosine, sine = (
+            jnp.where(length > 0, upper[at] / nonzero(length), 1),
+            row[at] / nonzero(length),
+        )
+        rest = jnp.where(jnp.arange(len(row)) > at, cosine * row - sine * upper, 0)
+        return rest, cosine * upper + sine * row
+
+    return lax.scan(rotate, row, (matrix, jnp.arange(len(row))))[1]
+
+
+def _back_substituted(matrix: Array) -> Array:
+    def solve(theta: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+        row, at = pair
+        value = (row[-1] - matvec(row[:-1], theta)) / row[at]
+        return jnp.where(places == at, value, theta), None
+
+    places = jnp.arange(len(matrix) - 1)
+    return lax.scan(solve, jnp.zeros_like(matrix[0, 1:]), (matrix[:-1], places), reverse=True)[0]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,10 +3,8 @@ built block by block inside the traced function, so the design matrix never exis
 
 import copy
 import dataclasses
-import functools
 import itertools
 import math
-import operator
 from typing import Any
 
 import jax.numpy as jnp
@@ -65,11 +63,19 @@ class Formula(Model):
         levels, columns = self._known_levels(), self.columns or {}
         categories = [code for code in levels if levels[code] is not None]
 
+        # The parameters of one product go as a vector, since compiling grows with each operation.
+        products: dict[tuple[str, ...], list[str]] = {}
+        for name, parts in columns.items():
+            products.setdefault(tuple(code for code, _ in parts), []).append(name)
+
+        def term(x: Any, params: dict[str, Any], codes: tuple[str, ...], names: list[str]) -> Any:
+            product = jnp.stack([params[name] for name in names])
+            for at, code in enumerate(codes):
+                product = product * _columns(x[code], [columns[name][at][1] for name in names])
+            return product.sum(axis=-1)
+
         def function(x: Any, params: dict[str, Any], domain: Any) -> Any:
-            terms = [
-                functools.reduce(operator.mul, [_part(x[c], w) for c, w in parts], params[name])
-                for name, parts in columns.items()
-            ]
+            terms = [term(x, params, *product) for product in products.items()]
             # A missing level matches no indicator, and must not pass for the first.
             return sum(terms[1:] + [0 * x[code] for code in categories], terms[0])
 
@@ -90,7 +96,9 @@ class Formula(Model):
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Formula":
         try:
-            tables: Any = {name: None if data[name] is None else dict(data[name]) for name in _ORDERED}
+            tables: Any = {
+                name: None if data[name] is None else dict(data[name]) for name in _ORDERED
+            }
             return Formula(**copy.deepcopy(data | tables))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"This is not a saved formula: {error!r}.") from None
@@ -133,8 +141,12 @@ class Formula(Model):
         return {code: values[0] if table.single else values for code, values in columns.items()}
 
 
-def _part(values: Any, which: Any) -> Any:
-    if not isinstance(which, list):
-        return values if which is None else values[:, which]
-    terms = [jnp.where(values == at, value, 0.0) for at, value in which]
+def _columns(values: Any, choices: list[Any]) -> Any:
+    """What one factor gives to each parameter of a product, side by side."""
+    if choices[0] is None:
+        return values[:, None]
+    if not isinstance(choices[0], list):
+        return values[:, np.array(choices)]
+    entries = np.array(list(itertools.zip_longest(*choices, fillvalue=[0, 0])), values.dtype)
+    terms = [jnp.where(values[:, None] == entry[:, 0], entry[:, 1], 0) for entry in entries]
     return sum(terms[1:], terms[0])
