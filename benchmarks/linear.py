@@ -48,7 +48,9 @@ def _matrix_jobs(rows, columns, target):
     y -= y.mean()
     size = f"{rows:,} x {columns}"
     model = jaxlsq.models.linear()
-    yield Job(f"fit, linear(), {size}", lambda: jaxlsq.fit(model, x, y).params["coef"], peers, target, 11)
+    yield Job(
+        f"fit, linear(), {size}", lambda: jaxlsq.fit(model, x, y).params["coef"], peers, target, 11
+    )
     yield Job(f"lstsq, {size}", lambda: jaxlsq.lstsq(x, y).solution, peers, target, 11)
 
 

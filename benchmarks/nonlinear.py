@@ -35,7 +35,9 @@ def jobs():
     for rows in (128, 1_000_000):
         peers = {"optimistix": lambda rows=rows: _in_new_process("optimistix", rows)}
         ours = lambda rows=rows: _in_new_process("jaxlsq", rows)  # noqa: E731
-        yield Job(f"first call, 8 parameters, {rows:,} points", ours, peers, 1, 5, timed_by_job=True)
+        yield Job(
+            f"first call, 8 parameters, {rows:,} points", ours, peers, 1, 5, timed_by_job=True
+        )
 
 
 def _data(rows):
@@ -96,7 +98,9 @@ def _first_call(library, rows):
     """Imports are left out of the time for both; tracing and compiling are in it."""
     x, y = _data(rows)
     fit = jaxlsq.fit
-    solve = _optimistix() if library == "optimistix" else lambda x, y: fit(on_jax, x, y, START).values
+    solve = (
+        _optimistix() if library == "optimistix" else lambda x, y: fit(on_jax, x, y, START).values
+    )
     jax.devices()
     began = time.perf_counter()
     return solve(x, y).tolist(), time.perf_counter() - began

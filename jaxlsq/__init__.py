@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from jaxlsq.api.recursive import Recursive
     from jaxlsq.api.residual_functions import least_squares
     from jaxlsq.api.result import Fit
+    from jaxlsq.api.saving import load
     from jaxlsq.api.scipy_adapter import curve_fit
     from jaxlsq.api.selection import Selection, select
+    from jaxlsq.api.streams import fit_stream
     from jaxlsq.api.summary_line import line_from_statistics
     from jaxlsq.experiments.tables import read_table
     from jaxlsq.solvers.solution import Status
@@ -34,8 +36,10 @@ _HOMES = {
     "curve_fit": "api.scipy_adapter",
     "fit": "api.fitting",
     "fit_many": "api.batches",
+    "fit_stream": "api.streams",
     "least_squares": "api.residual_functions",
     "line_from_statistics": "api.summary_line",
+    "load": "api.saving",
     "lstsq": "api.matrices",
     "read_table": "experiments.tables",
 }
@@ -54,8 +58,10 @@ __all__ = [
     "curve_fit",
     "fit",
     "fit_many",
+    "fit_stream",
     "least_squares",
     "line_from_statistics",
+    "load",
     "lstsq",
     "models",
     "read_table",

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxlsq.errors import InputError
+from jaxlsq.execution.sharded import by_rows
 
 
 class Columns(dict[str, Any]):
@@ -33,7 +34,7 @@ def as_array(value: Any, name: str) -> Any:
     if type(value) is np.ndarray and value.dtype.kind in "fiubc":
         return value
     if isinstance(value, jax.Array):
-        return np.asarray(value) if _on_host(value) else value
+        return np.asarray(value) if _on_host(value) else by_rows(value)
     if np.ma.isMaskedArray(value):
         return np.where(np.ma.getmaskarray(value), np.nan, as_array(value.data, name))
     try:

@@ -73,13 +73,15 @@ def compare(
     start: Any = None,
     *,
     methods: Sequence[str] | None = None,
+    devices: Sequence[Any] | None = None,
     **options: Any,
 ) -> Comparison:
     """Fit by each of `methods` and check the answers against each other.
 
     By default these are "normal", "qr", "svd" and "gradient" where there is a closed form, and
     otherwise "trust_region" and "gradient". The options are those of `fit`; `optimizer` may also
-    be a dict of optimisers by name, each of which descends. A failure is reported, not raised.
+    be a dict of optimisers by name, each of which descends. With `devices`, such as
+    ["cpu", "gpu"], every method runs on each. A failure is reported, not raised.
     """
     if is_traced():
         raise InputError(
@@ -87,15 +89,17 @@ def compare(
         )
     if "method" in options:
         raise InputError("compare takes methods=[...], not method=.")
-    with working_precision(options.get("dtype")) as dtype:
+    with working_precision(options.get("dtype"), options.get("device")) as dtype:
         shared = {name: value for name, value in options.items() if name not in DESCENT_ONLY}
         if methods is None:
             problem = Job(model, x, y, start, Options.of(**shared), dtype).problem
             others = CLOSED_FORMS if has_closed_form(problem) else ("trust_region",)
             methods = ("gradient",) if callable(options.get("loss")) else (*others, "gradient")
+        places = {f"@{device}": device for device in devices or ()} or {"": options.get("device")}
         runs = {
-            name: _timed(model, x, y, start, settings, dtype)
+            name + where: _timed(model, x, y, start, settings._replace(device=device))
             for name, settings in _settings(methods, options, shared)
+            for where, device in places.items()
         }
         if len(runs) < 2:
             raise InputError("There is only one method to run, so nothing to compare it with.")
@@ -128,7 +132,7 @@ class _Run(NamedTuple):
     run_time: float
 
 
-def _timed(model: Any, x: Any, y: Any, start: Any, options: Options, dtype: np.dtype) -> _Run:
+def _timed(model: Any, x: Any, y: Any, start: Any, options: Options) -> _Run:
     def once() -> tuple[Job, Fit, float]:
         began = time.perf_counter()
         job = Job(model, x, y, start, options, dtype)
@@ -136,8 +140,9 @@ def _timed(model: Any, x: Any, y: Any, start: Any, options: Options, dtype: np.d
         return job, result_of(job, *solve(job)), time.perf_counter() - began
 
     # The second run finds everything compiled, and the difference is what compiling took.
-    *_, first = once()
-    job, fit, second = once()
+    with working_precision(options.dtype, options.device) as dtype:
+        *_, first = once()
+        job, fit, second = once()
     return _Run(job, fit, max(first - second, 0.0), second)
 
 

@@ -24,7 +24,10 @@ def fit(
     *,
     method: str = "auto",
     sigma: Any = None,
+    y_covariance: Any = None,
     weights: Any = None,
+    ar1: Any = None,
+    x_sigma: Any = None,
     noise_scale: str | None = None,
     loss: Any = "squared",
     loss_scale: Any = None,
@@ -40,6 +43,7 @@ def fit(
     tolerance: float | None = None,
     refine: bool = True,
     dtype: Any = None,
+    device: Any = None,
     check: bool = True,
 ) -> Fit:
     """Fit `model` to `y`.
@@ -53,7 +57,10 @@ def fit(
             What is missing is searched for.
         method: "auto", "normal", "qr", "svd", "gradient" or "trust_region".
         sigma: The standard deviations of y.
+        y_covariance: Or their full covariance matrix: generalised least squares.
         weights: Relative weights instead: the cost is `sum(weights * residuals**2)`.
+        ar1: The correlation of neighbouring rows' errors, or True to estimate it by REML.
+        x_sigma: The standard deviations of x, shaped like it: orthogonal distance regression.
         noise_scale: "known" takes sigma as absolute, and is the default with it; "estimated"
             scales the standard errors by the scatter of the residuals.
         loss: "squared", "huber", "soft_l1", "cauchy", "arctan", "tukey", "mm", "poisson",
@@ -72,6 +79,7 @@ def fit(
         tolerance: Stop once the parameters could explain only this share of the residuals.
         refine: Whether a closed form is refined in twice the working precision.
         dtype: "float32" gives up the default float64.
+        device: A JAX device, or "cpu" or "gpu", in place of JAX's default.
         check: If False, return a fit that did not converge instead of raising.
 
     Raises:
@@ -84,7 +92,7 @@ def fit(
 
 
 def fit_with(model: Any, x: Any, y: Any, start: Any, options: Options) -> Fit:
-    with working_precision(options.dtype) as dtype:
+    with working_precision(options.dtype, options.device) as dtype:
         job = Job(model, x, y, start, options, dtype)
         result = result_of(job, *solve(job))
     if not job.traced:

@@ -23,10 +23,10 @@ class Kept:
     def __init__(self, job: Job, estimate: Estimate) -> None:
         source = job.source
         self._job, self._estimate = job, estimate
-        arrays = (source.x, source.y, source.noise)
-        self.is_private = sum(leaf.nbytes for leaf in jax.tree.leaves(arrays)) <= _LARGEST_COPY
+        arrays = source.arrays
+        self.is_private = sum(leaf.nbytes for leaf in _mutable(arrays)) <= _LARGEST_COPY
         if self.is_private:
-            source.x, source.y, source.noise = jax.tree.map(_copied, arrays)
+            source.x, source.y, source.noise, source.spread = jax.tree.map(_copied, arrays)
         else:
             self._witnesses = self._sampled()
 
@@ -42,7 +42,7 @@ class Kept:
 
     def _sampled(self) -> list[bytes]:
         source = self._job.source
-        leaves = jax.tree.leaves((source.x, source.y, source.noise))
+        leaves = _mutable(source.arrays)
         return [
             np.asarray(leaf[:: max(source.count // _WITNESSES, 1)]).tobytes() for leaf in leaves
         ]
@@ -64,6 +64,10 @@ class Kept:
         eps = np.finfo(estimate.theta.dtype).eps
         noise = 16 * estimate.floor * (np.sqrt(abs(estimate.cost)) + estimate.floor)
         return bool(abs(cost - estimate.cost) <= eps**0.75 * abs(estimate.cost) + noise)
+
+
+def _mutable(arrays: Any) -> list[np.ndarray]:
+    return [leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, np.ndarray)]
 
 
 def _copied(leaf: Any) -> Any:

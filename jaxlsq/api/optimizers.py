@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxlsq.api.job import Job
 from jaxlsq.errors import InputError
+from jaxlsq.execution.sharded import Sharded
 from jaxlsq.problem.fingerprint import Identity, fingerprint
 from jaxlsq.solvers.descent import MOST_FOR_TRIANGLE, Descent, Preconditioner
 from jaxlsq.solvers.optimizer_loop import Schedule
@@ -19,6 +20,8 @@ def descent_for(job: Job) -> Descent:
     batch_size = options.batch_size if (options.batch_size or count) < count else None
     if batch_size is not None and not problem.form.rowwise:
         raise InputError("batch_size needs a model whose rows are independent; this one's are not.")
+    if batch_size is not None and isinstance(job.rows, Sharded):
+        raise InputError("batch_size cannot be used on rows that are split over devices.")
     steps_in_epoch = 1 if batch_size is None else -(-count // batch_size)
     max_steps = options.max_steps or DEFAULT_STEPS
     if options.epochs is not None:

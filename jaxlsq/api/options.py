@@ -4,6 +4,7 @@ import numbers
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxlsq.api.values import choices
 from jaxlsq.errors import InputError
@@ -12,6 +13,8 @@ from jaxlsq.problem.losses import LOSSES, Robust
 CLOSED_FORMS = ("normal", "qr", "svd")
 METHODS = ("auto", *CLOSED_FORMS, "gradient", "trust_region")
 DESCENT_ONLY = ("optimizer", "precondition", "batch_size", "epochs")
+_NOISE = ("y_covariance", "ar1", "x_sigma", "sigma", "weights")
+_CONFLICTS = [("y_covariance", other) for other in _NOISE[1:]] + [("ar1", "x_sigma")]
 
 
 class Options(NamedTuple):
@@ -20,6 +23,9 @@ class Options(NamedTuple):
     method: str = "auto"
     sigma: Any = None
     weights: Any = None
+    y_covariance: Any = None
+    ar1: Any = None
+    x_sigma: Any = None
     noise_scale: str | None = None
     loss: Any = "squared"
     loss_scale: Any = None
@@ -35,6 +41,7 @@ class Options(NamedTuple):
     tolerance: float | None = None
     refine: bool = True
     dtype: Any = None
+    device: Any = None
     check: bool = True
 
     @staticmethod
@@ -60,6 +67,7 @@ class Options(NamedTuple):
         if self.noise_scale is not None:
             _one_of("noise_scale", self.noise_scale, ("known", "estimated"))
         self._check_loss()
+        self._check_noise()
         self._check_descent()
         for name in ("max_steps", "batch_size", "epochs"):
             value = getattr(self, name)
@@ -85,6 +93,38 @@ class Options(NamedTuple):
             cause = "bounds" if self.bounds else f"loss={self.loss!r}"
             raise InputError(
                 f'There is no closed form with {cause}. Use method="auto", not {self.method!r}.'
+            )
+
+    @property
+    def is_correlated(self) -> bool:
+        return self.y_covariance is not None or not (self.ar1 is None or self.ar1 is False)
+
+    def _check_noise(self) -> None:
+        if self.x_sigma is None and not self.is_correlated:
+            return
+        given = [
+            name
+            for name in _NOISE
+            if getattr(self, name) is not None and getattr(self, name) is not False
+        ]
+        for pair in _CONFLICTS:
+            if set(pair) <= set(given):
+                raise InputError(f"{pair[0]} and {pair[1]} conflict: pass only one of them.")
+        if self.loss != "squared":
+            raise InputError(f'{given[0]} conflicts with any loss but "squared".')
+        if self.x_sigma is not None and self.method in CLOSED_FORMS:
+            raise InputError(
+                f'There is no closed form with x_sigma. Use method="auto", not {self.method!r}.'
+            )
+        if self.is_correlated and self.batch_size is not None:
+            raise InputError(
+                f"{given[0]} conflicts with batch_size: correlated rows cannot be split."
+            )
+        rho = self.ar1
+        estimated = rho is None or rho is True or isinstance(rho, jax.core.Tracer)
+        if not estimated and (isinstance(rho, str) or np.ndim(rho) or not -1 < rho < 1):
+            raise InputError(
+                f"ar1 must be a number between -1 and 1, or True to estimate it, not {rho!r}."
             )
 
     def _check_descent(self) -> None:

@@ -18,7 +18,7 @@ from jaxlsq.models.polynomial_model import Polynomial
 _DTYPES = {name: np.dtype(name) for name in ("bool", "int32", "int64", "float32", "float64")}
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _CONTAINERS: dict[str, type] = {"table": Columns, "dict": dict, "list": list, "tuple": tuple}
-_MODELS: dict[str, type] = {
+_MODELS: dict[str, Any] = {
     "polynomial": Polynomial,
     "linear": Linear,
     "curve": Curve,
@@ -44,6 +44,12 @@ def decode_array(saved: Any) -> Any:
         return None
     data = [float(entry) if isinstance(entry, str) else entry for entry in saved["data"]]
     return np.array(data, _DTYPES[saved["dtype"]]).reshape(saved["shape"])[()]
+
+
+def encode_label(label: Any) -> Any:
+    """A group's key. One that JSON has no type for, such as a date, becomes its text."""
+    is_number = isinstance(label, int | float) and np.isfinite(float(label))
+    return label if is_number else str(label)
 
 
 def encode_tree(tree: Any, leaf: Callable[[Any], Any]) -> dict[str, Any]:

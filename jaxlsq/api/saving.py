@@ -23,6 +23,7 @@ from jaxlsq.execution.precision import working_precision
 from jaxlsq.inference.estimate import Conventions, Estimate
 from jaxlsq.models import Model, as_model
 from jaxlsq.problem.losses import LOSSES, Custom
+from jaxlsq.problem.noise import Autoregressive, Correlated
 from jaxlsq.problem.problem import Problem
 
 FORMAT = 1
@@ -66,6 +67,11 @@ def save(fit: Fit, path: PathLike, *, metadata: dict[str, Any] | None = None) ->
         "method": description.method,
         "loss": fit.problem.form.loss.name,
         "notes": description.notes,
+        "sandwich": description.sandwich,
+        "orthogonal": fit.problem.form.orthogonal,
+        "correlated": fit.problem.noise is not None,
+        "ar1": values.encode_array(getattr(fit.problem.noise, "rho", None)),
+        "groups": values.encode_tree(fit.groups, values.encode_label),
         "conventions": {name: getattr(description.conventions, name) for name in _CONVENTIONS},
         "x": values.encode_tree(reading.x_specs, row),
         "y": {"shape": reading.outputs.shape, "complex": reading.outputs.is_complex},
@@ -144,12 +150,19 @@ def _rebuilt(document: dict[str, Any], model: Model, start: dict[str, Any]) -> F
             f"The fit has the parameters {', '.join(document['parameters'])}, but this model has "
             f"{', '.join(layout.names)}. Pass the model that was fitted."
         )
-    if {array.shape[-1] for array in estimate[:3]} != {len(layout.free)}:
+    if {array.shape[-1] for array in (estimate.theta, estimate.values, estimate.stderr)} != {
+        len(layout.free)
+    }:
         raise ValueError("the number of estimates does not match the model")
     settings = {name: values.decode_array(document["problem"][name]) for name in _PROBLEM_FIELDS}
     # A loss function is code too, but nothing that a finished fit computes needs it.
     loss = Custom(None) if document["loss"] == Custom.name else LOSSES[document["loss"]]  # type: ignore[arg-type]
-    problem = Problem(reading.form, reading.constants, **settings)
+    form = reading.form.but(loss=loss, orthogonal=document["orthogonal"])
+    # Only the kind of correlation is kept: its factor belongs to the rows, and is as large.
+    rho = values.decode_array(document["ar1"])
+    noise: Any = Correlated(None) if rho is None else Autoregressive(rho, None, None)
+    settings |= {"setting": estimate.loss_scale, "noise": noise if document["correlated"] else None}
+    problem = Problem(form, reading.constants, **settings)
     conventions = Conventions(**{name: document["conventions"][name] for name in _CONVENTIONS})
     description = Description(
         model,
@@ -157,9 +170,11 @@ def _rebuilt(document: dict[str, Any], model: Model, start: dict[str, Any]) -> F
         document["method"],
         conventions,
         tuple(document["notes"]),
+        sandwich=document["sandwich"],
     )
     n_dropped = values.decode_array(document["n_dropped"])
-    return Fit(description, estimate, problem.with_loss(loss, estimate.loss_scale), n_dropped)
+    groups = values.decode_tree(document["groups"], lambda label: label)
+    return Fit(description, estimate, problem, n_dropped, groups=groups)
 
 
 def _reading(
@@ -180,7 +195,7 @@ def _reading(
 
 def _probe(fit: Fit) -> dict[str, Any] | None:
     """A few rows and their predictions, by which `load` can tell the function from another."""
-    if fit.problem.form.rowwise and fit.estimate.theta.ndim == 1:
+    if fit.problem.form.rowwise and not fit.shape:
         with contextlib.suppress(InputError), fit.precision():  # the fit may hold no data
             x = fit.job().source.sample(_PROBE_ROWS).x
             if not any(map(np.iscomplexobj, jax.tree.leaves(x))):

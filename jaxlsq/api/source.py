@@ -1,6 +1,8 @@
 """The caller's data, checked and served as blocks. Large arrays are never copied whole."""
 
+import copy
 import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,7 +12,16 @@ import numpy as np
 from jaxlsq.api.arrays import as_array, as_predictors, floating, leaf_names
 from jaxlsq.errors import InputError
 from jaxlsq.execution.precision import is_traced
-from jaxlsq.problem.block import Block, any_in_row, as_real, missing_rows, namespace, screened
+from jaxlsq.execution.sharded import devices_of, on_every_host
+from jaxlsq.problem.block import (
+    Block,
+    any_in_row,
+    as_real,
+    missing_rows,
+    namespace,
+    per_row,
+    screened,
+)
 
 _EVERYTHING = slice(None)
 
@@ -39,9 +50,12 @@ class Source:
         self.count = len(self.y)
         self.noise_name = "weights" if sigma is None else "sigma"
         self.noise = self._shaped_noise(weights if sigma is None else sigma)
+        self.spread: Any = None
         self.keep_x = False
+        self.is_whole = False  # its rows depend on each other, and cannot be sampled
         self.outcomes: tuple[float, float] | None = None  # the range that the loss allows y
         self._unread: dict[int, np.ndarray] = {}
+        self._place: Callable[[int], str] = "row {}".format
         self._dropped: dict[int, int] = {}
         self._clean: set[tuple[int, int]] = set()
 
@@ -50,6 +64,14 @@ class Source:
         self.x, self._unread, self.keep_x = x, unread, not rowwise
         if isinstance(x, dict):
             self.check_lengths()
+
+    def like(self, x: Any, y: Any, noise: Any, place: Callable[[int], str]) -> "Source":
+        """Other rows under the same rules. `place` says where a row is, for a message."""
+        other = copy.copy(self)
+        other.x, other.y, other.count, other._place = x, y, len(y), place
+        other.noise, other._dropped, other._clean = other._shaped_noise(noise), {}, set()
+        other._unread = {} if x is None else self._unread
+        return other
 
     def check_lengths(self) -> None:
         for name, leaf in zip(leaf_names(self.x), jax.tree.leaves(self.x), strict=True):
@@ -60,9 +82,40 @@ class Source:
                     f"y has {self.count} rows but {name} {rows}. Pass one y for each row of x.{hint}"
                 )
 
+    def set_spread(self, x_sigma: Any) -> None:
+        """A table's columns that `x_sigma` does not name are exact."""
+
+        def like(value: Any, leaf: Any, name: str) -> Any:
+            spread = as_array(value, "x_sigma")
+            if spread.shape == leaf.shape[:1] != leaf.shape[1:]:
+                spread = per_row(spread, leaf)
+            elif spread.shape not in ((), leaf.shape, leaf.shape[1:]):
+                raise InputError(f"x_sigma has shape {spread.shape} but {name} has {leaf.shape}.")
+            return namespace(spread).broadcast_to(spread, leaf.shape)
+
+        leaves, tree = jax.tree.flatten(self.x)
+        values = [x_sigma] * len(leaves)
+        if isinstance(x_sigma, Mapping):
+            if unknown := [n for n in x_sigma if not isinstance(self.x, dict) or n not in self.x]:
+                raise InputError(
+                    f"x_sigma names {unknown[0]!r}, which is not a column of the model."
+                )
+            values = [x_sigma.get(name, 0.0) for name in self.x]
+        elif isinstance(x_sigma, tuple) and len(x_sigma) == len(leaves) > 1:
+            values = list(x_sigma)
+        self.spread = tree.unflatten(map(like, values, leaves, leaf_names(self.x)))
+
+    @property
+    def arrays(self) -> tuple[Any, Any, Any, Any]:
+        return self.x, self.y, self.noise, self.spread
+
+    @property
+    def devices(self) -> tuple[Any, ...]:
+        return devices_of(self.arrays)
+
     @property
     def on_host(self) -> bool:
-        return namespace(self.x, self.y, self.noise) is np
+        return namespace(self.arrays) is np
 
     @property
     def n_dropped(self) -> Any:
@@ -71,17 +124,8 @@ class Source:
 
     def load(self, rows: slice | np.ndarray = _EVERYTHING) -> Block:
         """These rows in the working precision, with missing ones given no weight."""
-        raw = jax.tree.map(lambda a: floating(a[rows], self.dtype), (self.x, self.y, self.noise))
-        if traced := is_traced():
-            raw = jax.tree.map(jnp.asarray, raw)
-        x, y, noise = raw
         span = rows.indices(self.count)[:2] if isinstance(rows, slice) else None
-        clean = span in self._clean or (not traced and self._is_clean(raw))
-        if not clean:
-            x = self._without_unread(x)
-            if not traced:
-                self._check(x, y, noise, rows)
-        block = Block(x, as_real(y), self._weight(noise, y))
+        block, clean = self.checked(rows, span in self._clean)
         if span is not None:
             self._dropped = {} if span == (0, self.count) else self._dropped
             self._dropped[span[0]] = 0 if clean else missing_rows(block).sum()
@@ -89,29 +133,48 @@ class Source:
                 self._clean.add(span)
         return block if clean else screened(block, self.keep_x)
 
+    def checked(self, rows: slice | np.ndarray, clean: bool = False) -> tuple[Block, bool]:
+        """These rows with any NaN still in them, and whether they need no screening."""
+        whole = rows is _EVERYTHING
+        raw = jax.tree.map(lambda a: floating(a if whole else a[rows], self.dtype), self.arrays)
+        if traced := is_traced():
+            raw = jax.tree.map(jnp.asarray, raw)
+        x, y, noise, spread = raw
+        clean = clean or (not traced and self._is_clean(raw))
+        if not clean:
+            x = self._without_unread(x)
+            if not traced:
+                self._check(x, y, noise, spread, rows)
+        return Block(x, as_real(y), self._weight(noise, y), spread), clean
+
     def sample(self, size: int) -> Block:
         """About evenly spaced rows, jittered so that no period in the data is missed."""
         if self.count <= size:
-            return self.load()
+            return self._local(self.load())
         jitter = np.random.default_rng(0).random(size)
         rows = ((np.arange(size) + jitter) * (self.count / size)).astype(np.intp)
-        return self.load(np.minimum(rows, self.count - 1))
+        return self._local(self.load(np.minimum(rows, self.count - 1)))
+
+    def _local(self, block: Block) -> Block:
+        devices = () if is_traced() else self.devices
+        return on_every_host(block, devices) if devices else block
 
     def _is_clean(self, raw: Any) -> bool:
-        _, y, noise = raw
+        _, y, noise, spread = raw
         with np.errstate(all="ignore"):
             finite = all(math.isfinite(abs(leaf.sum())) for leaf in jax.tree.leaves(raw))
         in_range = (
             self.outcomes is None or self.outcomes[0] <= y.min() <= y.max() <= self.outcomes[1]
         )
+        in_range &= spread is None or all(leaf.min() >= 0 for leaf in jax.tree.leaves(spread))
         return finite and in_range and (noise is None or bool(noise.min() > 0))
 
-    def _check(self, x: Any, y: Any, noise: Any, rows: slice | np.ndarray) -> None:
+    def _check(self, x: Any, y: Any, noise: Any, spread: Any, rows: slice | np.ndarray) -> None:
         def refuse(bad: Any, message: str) -> None:
             if bad.any():
                 at = int(any_in_row(bad).argmax())
                 row = (rows.start or 0) + at if isinstance(rows, slice) else rows[at]
-                raise InputError(message.format(where=f"in row {row} (counting from 0)"))
+                raise InputError(message.format(where=f"in {self._place(row)} (counting from 0)"))
 
         xp = namespace(x, y, noise)
         names = [*(self._names or [*leaf_names(x), "y"]), self.noise_name]
@@ -126,6 +189,8 @@ class Source:
             )
         elif noise is not None:
             refuse(noise < 0, "weights is negative {where}. Use 0 to leave a row out.")
+        for leaf in jax.tree.leaves(spread):
+            refuse((leaf < 0) | xp.isinf(leaf), "x_sigma is negative or infinite {where}.")
         if self.outcomes is not None:
             low, high = self.outcomes
             refuse(

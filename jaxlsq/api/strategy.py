@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlsq.api.correlation import restricted_likelihood_rho
 from jaxlsq.api.job import Job
 from jaxlsq.api.optimizers import descent_for
 from jaxlsq.api.options import CLOSED_FORMS
@@ -18,11 +19,16 @@ from jaxlsq.api.source import Source
 from jaxlsq.api.starting import displaced, searched, starting_point
 from jaxlsq.errors import InputError
 from jaxlsq.execution.chunked import Chunked
+from jaxlsq.execution.plan import backend
 from jaxlsq.execution.precision import is_traced
+from jaxlsq.execution.resident import Resident
 from jaxlsq.execution.run import run
+from jaxlsq.execution.sharded import Sharded
 from jaxlsq.inference.estimate import Conventions, Estimate, estimate
 from jaxlsq.linalg.triangle import Route
+from jaxlsq.problem.block import Block
 from jaxlsq.problem.losses import HIGH_BREAKDOWN, SQUARED, Robust
+from jaxlsq.problem.noise import Autoregressive
 from jaxlsq.problem.problem import Problem
 from jaxlsq.solvers.closed_form import ClosedForm
 from jaxlsq.solvers.implicit import Differentiable
@@ -57,14 +63,45 @@ class Fitting:
 
 def solve(job: Job) -> tuple[Estimate, str]:
     """The estimate, and the name of the method that gave it."""
+    if job.options.ar1 is True:
+        _estimate_correlation(job)
+    return _solve(job)
+
+
+def _estimate_correlation(job: Job) -> None:
+    """Leaves the job with the AR(1) coefficient that REML prefers."""
+    noise = job.problem.noise
+    assert isinstance(noise, Autoregressive)
+
+    def fit_at(rho: float) -> tuple[Estimate, Any]:
+        job.problem = job.problem._replace(noise=noise._replace(rho=np.asarray(rho, job.dtype)))
+        return _solve(job)[0], job.problem.noise
+
+    ordinary, _ = fit_at(0.0)
+    if ordinary.status != Status.CONVERGED or ordinary.unit_root is None:
+        return
+    if ordinary.dof < 2:
+        raise InputError("There are too few rows to estimate ar1. Pass its value.")
+    if not job.problem.is_linear:
+        job.start, job.absent = ordinary.values, ()
+    fit_at(restricted_likelihood_rho(fit_at, job.conventions.known_noise))
+
+
+def _solve(job: Job) -> tuple[Estimate, str]:
     options, problem = job.options, job.problem
+    if problem.form.orthogonal:
+        ordinary, _ = _solve(job.but(problem._replace(form=problem.form.but(orthogonal=False))))
+        theta = jax.lax.stop_gradient(ordinary.theta) if job.traced else ordinary.theta
+        if options.descends:
+            return attempt_fit(job, descent_for(job), theta, job.resident()), "gradient"
+        return _trust_region(job, theta), "trust_region"
     if options.descends:
-        return _attempt(job, descent_for(job), descent_start(job), job.resident()), "gradient"
+        return attempt_fit(job, descent_for(job), descent_start(job), job.resident()), "gradient"
     if options.method in CLOSED_FORMS:
         require_linear(job)
     elif options.method != "auto" or not has_closed_form(problem):
         return _trust_region(job), "trust_region"
-    attempt, zeros = functools.partial(_attempt, job), np.zeros(len(job.start), job.dtype)
+    attempt, zeros = functools.partial(attempt_fit, job), np.zeros(len(job.start), job.dtype)
     return closed_form(attempt, job.rows, job.source, zeros, options.method, options.refine)
 
 
@@ -88,10 +125,10 @@ def closed_form(
     """`attempt(solver, theta, rows)` gives a result with `theta`, `status` and `condition`."""
     if method == "normal":
         return attempt(ClosedForm(Route.NORMAL, refine), zeros, rows), method
-    large = isinstance(rows, Chunked)
+    large = _is_large(rows, source)
     if method == "auto" and large:
         # A pilot fit leaves the Gram matrix only small residuals, so that no digits cancel.
-        sample = Chunked.of(source.sample(max(2048, 4 * len(zeros))), rows.plan)
+        sample = _rows_like(rows, source.sample(max(2048, 4 * len(zeros))))
         pilot = attempt(ClosedForm(Route.NORMAL, refine=False), zeros, sample)
         if _suits_gram(pilot):
             result = attempt(ClosedForm(Route.NORMAL, refine), pilot.theta, rows)
@@ -113,9 +150,22 @@ def descent_start(job: Job) -> Any:
     return theta
 
 
-def _attempt(job: Job, solver: Any, theta: Any, rows: Any = None) -> Estimate:
+def attempt_fit(job: Job, solver: Any, theta: Any, rows: Any = None) -> Estimate:
     program = Fitting(solver, job.conventions, job.traced)
     return run(program, job.rows if rows is None else rows, job.problem, theta)
+
+
+def _is_large(rows: Any, source: Source) -> bool:
+    """Whether passes over the rows are worth saving, and can be looked at in between."""
+    spread = isinstance(rows, Sharded) or (backend() != "cpu" and not source.is_whole)
+    return isinstance(rows, Chunked) or (spread and source.count > 1 << 16 and not is_traced())
+
+
+def _rows_like(rows: Any, sample: Block) -> Any:
+    """Fed as the full rows are where that saves compiling a second program."""
+    if isinstance(rows, Chunked) and backend() == "cpu":
+        return Chunked.of(sample, rows.plan)
+    return Resident.whole(sample)
 
 
 def _suits_gram(result: Any) -> bool:
@@ -124,36 +174,41 @@ def _suits_gram(result: Any) -> bool:
     return bool(result.status == Status.CONVERGED and result.condition < limit)
 
 
-def _trust_region(job: Job) -> Estimate:
+def _trust_region(job: Job, theta: Any = None) -> Estimate:
     options, problem = job.options, job.problem
     values, size = job.source.count * job.outputs, len(job.start)
     if values < size and not problem.is_linear and problem.ridge is None:
         raise InputError(too_few_rows(values, size))
-    theta = starting_point(job)
+    theta = starting_point(job) if theta is None else theta
 
     def solver(route: Route, projected: bool = False) -> TrustRegion:
         return TrustRegion(route, options.max_steps or DEFAULT_STEPS, options.tolerance, projected)
 
     if job.traced:
-        return _attempt(job, solver(Route.SVD), theta)
-    if isinstance(job.rows, Chunked):
-        result = _attempt(job, solver(Route.NORMAL), _warmed(job, solver(Route.NORMAL), theta))
+        return attempt_fit(job, solver(Route.SVD), theta)
+    if _is_large(job.rows, job.source):
+        result = attempt_fit(job, solver(Route.NORMAL), _warmed(job, solver(Route.NORMAL), theta))
     else:
-        result = _attempt(job, solver(Route.QR), theta)
+        result = attempt_fit(job, solver(Route.QR), theta)
     if result.status == Status.CONVERGED:
         return result
     if result.status != Status.OUT_OF_STEPS:
-        result = _attempt(job, solver(Route.SVD), theta)
+        result = attempt_fit(job, solver(Route.SVD), theta)
     if options.max_steps is not None or problem.is_linear or result.status == Status.NOT_FINITE:
         return result
 
     if not _is_sound(result) and problem.form.linear_leaves and problem.form.loss is SQUARED:
-        result = _better(result, _attempt(job, solver(Route.SVD, projected=True), theta))
+        result = _better(result, attempt_fit(job, solver(Route.SVD, projected=True), theta))
     # Only the parameters that lost their effect are sought afresh, so that terms keep their labels.
     lost = ~np.isfinite(result.stderr) | (result.stderr > 1e3 * np.abs(result.values))
-    if not _is_sound(result) and lost.any() and problem.form.layout.all_scalar:
+    if (
+        not _is_sound(result)
+        and lost.any()
+        and not problem.form.orthogonal
+        and problem.form.layout.all_scalar
+    ):
         wanted = tuple(np.flatnonzero(lost | problem.form.linear).tolist())
-        result = _better(result, _attempt(job, solver(Route.SVD), searched(job, theta, wanted)))
+        result = _better(result, attempt_fit(job, solver(Route.SVD), searched(job, theta, wanted)))
     return result
 
 
@@ -173,6 +228,10 @@ def _better(old: Estimate, new: Estimate) -> Estimate:
     return new if new.status == Status.CONVERGED and new.cost < share * old.cost else old
 
 
+def _gram(rows: Rows, problem: Problem, theta: Any) -> Any:
+    return rows.reduce(block_tally, problem, theta, Route.NORMAL)
+
+
 def _warmed(job: Job, solver: TrustRegion, theta: Any) -> Any:
     """The fit to a sample, which saves passes over large data; `theta` if it might mislead."""
     size = min(job.source.count // 16, 16384)
@@ -180,13 +239,13 @@ def _warmed(job: Job, solver: TrustRegion, theta: Any) -> Any:
         return theta
     block = job.source.sample(size)
     # Where two halves of the sample disagree on a parameter's effect, it rests on too few rows.
-    halves = [Chunked.of(jax.tree.map(lambda a, at=at: a[at::2], block), job.plan) for at in (0, 1)]
+    halves = [_rows_like(job.rows, jax.tree.map(lambda a, at=at: a[at::2], block)) for at in (0, 1)]
     problem = (
         job.problem.with_loss(SQUARED) if isinstance(job.problem.form.loss, Robust) else job.problem
     )
-    tallies = [half.reduce(block_tally, problem, theta, Route.NORMAL) for half in halves]
+    tallies = [run(_gram, half, problem, theta) for half in halves]
     first, second = (np.diagonal(tally.reduced.matrix)[:-1] for tally in tallies)
     if not np.all(np.abs(first - second) < 0.1 * (first + second)):
         return theta
-    pilot = _attempt(job, solver, theta, Chunked.of(block, job.plan))
+    pilot = attempt_fit(job, solver, theta, _rows_like(job.rows, block))
     return pilot.theta if pilot.status == Status.CONVERGED else theta

@@ -9,7 +9,8 @@ MOST_BYTES = 256 << 20
 
 
 def keep_compiled_programs() -> None:
-    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
         return  # the user's own choice
     folder = platformdirs.user_cache_path("jaxlsq")
     try:

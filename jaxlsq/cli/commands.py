@@ -170,12 +170,12 @@ def run(
     jaxlsq run configs/quickstart.toml
     jaxlsq run configs/degree_sweep.toml --set seed=1 --out runs/second
     """
-    from jaxlsq.cli.cache import keep_compiled_programs
+    from jaxlsq.cli import cache
     from jaxlsq.experiments.config import read_config
     from jaxlsq.experiments.runner import run_experiment
 
     experiment = read_config(config, overrides or ())
-    keep_compiled_programs()
+    cache.keep_compiled_programs()
     done = run_experiment(experiment, out, overwrite, tell)
     show(f"{done.text}\n\nReport: {done.folder / 'report.html'}")
     raise typer.Exit(done.status)

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import jaxlsq
+from jaxlsq.api.comparison import Comparison
 from jaxlsq.api.files import write_atomically
+from jaxlsq.api.options import DESCENT_ONLY
 from jaxlsq.api.result import Fit
 from jaxlsq.api.saved_values import is_formula
 from jaxlsq.api.saving import save
-from jaxlsq.cli import flags
-from jaxlsq.cli.cache import keep_compiled_programs
+from jaxlsq.cli import cache, flags
 from jaxlsq.cli.output import check_target, show, tell
 from jaxlsq.errors import InputError
 from jaxlsq.experiments import figures, fitting, records
@@ -42,7 +43,7 @@ class Request:
         check_target(writing.plot, writing.overwrite, file, writing.save or file)
         if writing.plot and writing.plot.suffix.lower() not in _FIGURES:
             raise InputError(f"--plot must end in one of {', '.join(_FIGURES)}.")
-        keep_compiled_programs()
+        cache.keep_compiled_programs()
         self.file, self.writing, self.reading = file, writing, flags.given(reading)
         self.options = _options(flags.given(modelling, solving))
         text = self.options.pop(
@@ -64,7 +65,7 @@ class Request:
         self.roles = roles.settled(self.head.names, self.model, self.parameters)
 
     def fit(self, method: str, stream: bool | None) -> int:
-        options = self.options | {"method": method}
+        options: dict[str, Any] = self.options | {"method": method}
         if "optimizer" in options:
             if len(options["optimizer"]) > 1:
                 raise InputError("fit takes one --optimizer. To try several, use jaxlsq compare.")
@@ -79,8 +80,8 @@ class Request:
                 fit = self._streamed(options)
             else:
                 fit = fitting.fit_dataset(self.model, self._whole(), **options)
-        self._show(fitting.record(fit), fitting.text(fit))
-        self._write(fit, lambda: figures.fit_figure(fit, self.roles, self.head.units))
+        show(records.as_json(fitting.record(fit)) if self.writing.json else fitting.text(fit))
+        self._write(fit)
         return int(not fitting.succeeded(fit, options))
 
     def compare(self, methods: list[str] | None) -> int:
@@ -92,8 +93,8 @@ class Request:
         best = found.fits[found.reference]
         verdict = {"agree": found.agree, "message": found.message, "reference": found.reference}
         record = records.fit_record(best) | verdict | {"fits": records.method_records(found)}
-        self._show(record, found.summary())
-        self._write(best, lambda: figures.convergence_figure(found))
+        show(records.as_json(record) if self.writing.json else found.summary())
+        self._write(best, found if found.distances else None)
         return int(not found.agree)
 
     def _whole(self) -> Dataset:
@@ -112,6 +113,7 @@ class Request:
             "--plot": self.writing.plot,
             "--x-sigma": self.roles.x_sigma,
             "--ar1": "ar1" in options,
+            "descent": options["method"] == "gradient" or options.keys() & DESCENT_ONLY,
         }
         return next((name for name, present in obstacles.items() if present), None)
 
@@ -125,14 +127,15 @@ class Request:
         tell(re.sub(r": \d+ rows,", ": streamed,", self.head.description, count=1))
         return jaxlsq.fit_stream(self.model, chunks, check=False, **options)
 
-    def _show(self, record: dict[str, Any], text: str) -> None:
-        show(records.as_json(record).rstrip() if self.writing.json else text)
-
-    def _write(self, fit: Fit, draw: Any) -> None:
+    def _write(self, fit: Fit, descents: Comparison | None = None) -> None:
         if path := self.writing.save:
             save(fit, path, metadata=self.roles.metadata(self.reading))
         if path := self.writing.plot:
-            write_atomically(path, figures.rendered(draw(), path.suffix[1:].lower()))
+            if descents is None:
+                figure = figures.fit_figure(fit, self.roles, self.head.units)
+            else:
+                figure = figures.convergence_figure(descents)
+            write_atomically(path, figures.rendered(figure, path.suffix[1:].lower()))
 
 
 @contextlib.contextmanager

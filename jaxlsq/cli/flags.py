@@ -117,7 +117,8 @@ class Writing:
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer each dataclass argument as its fields."""
-    groups, flat = {}, []
+    groups = {}
+    flat: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
         if dataclasses.is_dataclass(parameter.annotation):
             groups[name] = inspect.signature(parameter.annotation)  # type: ignore[arg-type]

@@ -10,7 +10,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def show(text: str) -> None:
-    print(_printable(text))
+    print(_printable(text).removesuffix("\n"))
 
 
 def tell(text: str) -> None:

@@ -9,12 +9,12 @@ import numpy as np
 from jaxlsq.api.result import Fit
 from jaxlsq.api.saved_values import is_formula
 from jaxlsq.api.saving import read_document, restore
-from jaxlsq.cli import flags
-from jaxlsq.cli.cache import keep_compiled_programs
+from jaxlsq.cli import cache, flags
 from jaxlsq.cli.fitting import naming_flags, noise_key
 from jaxlsq.cli.output import tell
 from jaxlsq.errors import InputError
 from jaxlsq.experiments import fitting, records
+from jaxlsq.experiments.dataset import mentioned
 from jaxlsq.experiments.model_text import blaming, code_file, parse_model
 from jaxlsq.experiments.tables import Table, read_table
 
@@ -32,7 +32,7 @@ def predictions(
 ) -> str:
     if sigma and interval != "prediction":
         raise InputError("--sigma describes new rows, so it needs --interval prediction.")
-    keep_compiled_programs()
+    cache.keep_compiled_programs()
     document = read_document(saved)
     fit = restore(document, saved, model and parse_model(model))
     if fit.description.reading.outputs != ((), False):
@@ -71,7 +71,7 @@ def _predictors(
     if is_formula(model):
         if keys:
             raise InputError("A formula names its own columns. Leave out --x.")
-        names = [name for name in table.names if name in (fitted or table.names)]
+        names = mentioned(" ".join(model.levels), table.names, ())  # type: ignore[attr-defined]
         return names, {name: table[name] for name in names}
     specs = jax.tree.leaves(reading.x_specs)
     shape = specs[0].shape[not reading.form.rowwise :]

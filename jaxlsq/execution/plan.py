@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import jax
 
+from jaxlsq.execution.precision import chosen_devices
+
 _SMALLEST_CAPACITY = 32
 _ONE_BLOCK = 1024
 
@@ -17,15 +19,15 @@ class Plan(NamedTuple):
 
 def plan(rows: int, width: int) -> Plan:
     """`width` is the number of values that each row adds to `[J | r]`."""
-    return _plan(max(_power_of_two(rows), _SMALLEST_CAPACITY), width, jax.default_backend())
+    return _plan(max(_power_of_two(rows), _SMALLEST_CAPACITY), width, backend())
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(rows: int, width: int, backend: str) -> Plan:
+def _plan(rows: int, width: int, platform: str) -> Plan:
     # Row counts are rounded up to a few capacities, so that a new length seldom compiles.
     if rows <= _ONE_BLOCK:
         return Plan(rows, rows, False)
-    if backend != "cpu":
+    if platform != "cpu":
         block = min(rows, max(_power_of_two(2**23 // width), _ONE_BLOCK))
         return Plan(block, min(rows, 4 * block), rows > 4 * block)
     # A narrow block stays in the L1 cache, and under the size at which BLAS wakes its threads.
@@ -38,5 +40,17 @@ def _plan(rows: int, width: int, backend: str) -> Plan:
     return Plan(block, max(chunk, 2 * block), True)
 
 
+def backend() -> str:
+    devices = chosen_devices()
+    device = devices[0] if devices else jax.config.jax_default_device  # type: ignore[attr-defined]
+    return getattr(device, "platform", device) or jax.default_backend()
+
+
 def _power_of_two(at_least: int) -> int:
     return 1 << max(at_least - 1, 0).bit_length()
+
+
+def fits_in_chunk(fits: int, values: int) -> int:
+    """How many fits run in lockstep, given the entries in each one's `[J | r]`."""
+    budget = 2**16 if backend() == "cpu" else 2**25
+    return min(_power_of_two(budget // values), max(_power_of_two(fits), 8))

@@ -1,6 +1,7 @@
-"""Choosing the precision of a call without touching the caller's JAX settings."""
+"""Choosing the precision and devices of a call without touching the caller's JAX settings."""
 
 import contextlib
+import contextvars
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from jaxlsq.errors import InputError
 
+_devices = contextvars.ContextVar[tuple[Any, ...]]("devices", default=())
 with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
 
@@ -20,7 +22,7 @@ def is_traced() -> bool:
 
 
 @contextlib.contextmanager
-def working_precision(dtype: Any = None) -> Iterator[np.dtype]:
+def working_precision(dtype: Any = None, device: Any = None) -> Iterator[np.dtype]:
     """Float64 unless asked otherwise; under a transformation, the caller's own precision."""
     if dtype is not None and dtype not in ("float32", "float64", np.float32, np.float64):
         raise InputError(f'dtype must be "float32" or "float64", not {dtype!r}.')
@@ -29,9 +31,39 @@ def working_precision(dtype: Any = None) -> Iterator[np.dtype]:
         yield np.dtype(jax.dtypes.canonicalize_dtype(dtype or float))
         return
     chosen = np.dtype(dtype or np.float64)
-    with scope(chosen):
-        yield chosen
+    if device is None:
+        with jax.enable_x64(chosen.itemsize == 8):
+            yield chosen
+        return
+    devices = _found(device)
+    token = _devices.set(devices)
+    try:
+        with scope(chosen, devices[0] if len(devices) == 1 else None):
+            yield chosen
+    finally:
+        _devices.reset(token)
 
 
-def scope(dtype: np.dtype) -> contextlib.AbstractContextManager[Any]:
-    return jax.enable_x64(dtype.itemsize == 8)
+def chosen_devices() -> tuple[Any, ...]:
+    """Those that the caller named; none, if that was left to JAX."""
+    return _devices.get()
+
+
+@contextlib.contextmanager
+def scope(dtype: np.dtype, device: Any) -> Iterator[None]:
+    with jax.enable_x64(dtype.itemsize == 8):
+        if device is None:
+            yield
+        else:
+            with jax.default_device(device):
+                yield
+
+
+def _found(device: Any) -> tuple[Any, ...]:
+    if not isinstance(device, str):
+        return tuple(np.ravel(getattr(device, "devices", device)))
+    try:
+        return (jax.local_devices(backend=device)[0],)
+    except RuntimeError:
+        present = ", ".join(sorted({"cpu", jax.default_backend()}))
+        raise InputError(f"There is no device {device!r}. JAX has: {present}.") from None

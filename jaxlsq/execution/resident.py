@@ -53,7 +53,8 @@ class Resident:
         return values.reshape(-1, *values.shape[2:])
 
     def median(self, function: Callable[..., Array], *args: Any) -> Array:
-        return jnp.nanmedian(self.map(function, *args))
+        values = self.map(function, *args)
+        return jnp.nanmedian(values) if values.size <= 1024 else median_by_counting(values)
 
     def loop(self, running: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
         return lax.while_loop(running, step, state)
@@ -88,6 +89,23 @@ class Resident:
     @property
     def _blocks(self) -> int:
         return -(-len(self.data.y) // self.size)
+
+
+def median_by_counting(values: Array) -> Array:
+    """Of values that are not negative, NaN aside. XLA sorts slowly, and across devices not at all."""
+    bits = lax.bitcast_convert_type(values.ravel(), f"int{8 * values.dtype.itemsize}")
+    present = ~jnp.isnan(values.ravel())
+    count, top = jnp.sum(present), 8 * values.dtype.itemsize - 2
+
+    def with_bit(index: Array, found: Array) -> Array:
+        trial = found | (1 << (top - index).astype(bits.dtype))
+        return jnp.where(jnp.sum(present & (bits < trial)) <= (count - 1) // 2, trial, found)
+
+    lower = lax.fori_loop(0, top + 1, with_bit, jnp.zeros((), bits.dtype))
+    above = jnp.min(jnp.where(present & (bits > lower), bits, jnp.iinfo(bits.dtype).max))
+    upper = jnp.where(jnp.sum(present & (bits <= lower)) > count // 2, lower, above)
+    # Read back from the values, so that the result can be differentiated.
+    return sum(jnp.mean(values.ravel(), where=bits == middle) for middle in (lower, upper)) / 2
 
 
 def _each(function: Callable[[Any], Array], data: Block) -> Block:

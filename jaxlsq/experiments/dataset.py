@@ -48,7 +48,7 @@ class Roles:
 
     def settled(self, names: Sequence[str], model: Model, parameters: Collection[str]) -> "Roles":
         """By name, with the columns that the model implies. `parameters` are never columns."""
-        roles = {
+        roles: dict[str, Any] = {
             role: key if key is None or isinstance(key, float) else resolve(key, names)
             for role, key in vars(self).items()
             if role != "x"
@@ -57,7 +57,7 @@ class Roles:
         if is_formula(model):
             if x or self.y is not None:
                 raise InputError("A formula names its own columns. Leave out x and y.")
-            return Roles(_mentioned(str(model), names, roles.values()), **roles)
+            return Roles(mentioned(str(model), names, roles.values()), **roles)
         listed = f"The columns are {', '.join(map(repr, names[:20]))}."
         spare = [name for name in names if name not in roles.values()]
         if self.y is None:
@@ -96,7 +96,7 @@ class Roles:
         return {"x": list(self.x), "y": self.y, "by": self.by, "read": dates}
 
     def dataset(self, table: Table, model: Model, parameters: Collection[str] = ()) -> Dataset:
-        noise = {
+        noise: dict[str, Any] = {
             role: key if isinstance(key, float) else table.numbers(key)
             for role in _BY_ROW
             if (key := getattr(self, role)) is not None
@@ -109,7 +109,7 @@ class Roles:
         if isinstance(x, dict) and (is_formula(model) or _names_in(model)):
             # Shown the other columns' names, the model can tell a mistyped one from a parameter.
             others = [name for name in table.names if name not in [*self.columns, *parameters]]
-            x |= dict.fromkeys(others, np.broadcast_to(0.0, table.n_rows))
+            x |= dict.fromkeys(others, np.broadcast_to(np.nan, table.n_rows))
         y = None if self.y is None else table.numbers(self.y)
         return Dataset(x, y, noise, None if self.by is None else table[self.by], table.n_rows)
 
@@ -135,7 +135,7 @@ def _names_in(model: Model) -> tuple[str, ...]:
     return parse(model.text)[0] if isinstance(model, Expression) else ()
 
 
-def _mentioned(formula: str, names: Sequence[str], taken: Collection[Any]) -> list[str]:
+def mentioned(formula: str, names: Sequence[str], taken: Collection[Any]) -> list[str]:
     """A bad cell in a column that the formula does not use must not stop the fit."""
 
     def mentions(word: str) -> bool:

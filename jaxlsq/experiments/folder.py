@@ -8,7 +8,7 @@ from typing import Any
 
 import filelock
 
-from jaxlsq.api.files import write_atomically
+from jaxlsq.api.files import DRAFT, write_atomically
 from jaxlsq.errors import InputError
 
 _MANIFEST = "run.json"
@@ -67,6 +67,9 @@ class RunFolder:
         write_atomically(self.place(name), content)
 
     def _begin(self, manifest: dict[str, Any], overwrite: bool) -> None:
+        for folder in ("", "cells/", "fits/", "figures/"):
+            for draft in self.path.glob(folder + DRAFT.format("?" * 32)):  # left by a killed run
+                draft.unlink()
         earlier = self.read(_MANIFEST)
         if earlier == manifest and not overwrite:
             return

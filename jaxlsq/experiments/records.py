@@ -26,6 +26,11 @@ def fit_record(fit: Fit) -> dict[str, Any]:
         "stderr": fit.stderr,
         "undetermined": fit.undetermined,
         **{name: getattr(fit, name) for name in _MEASURES},
+        **{
+            name: value
+            for name in ("rho", "loss_scale")
+            if (value := getattr(fit, name)) is not None
+        },
     }
 
 

@@ -122,7 +122,8 @@ def _publish(
         "results.json", as_json(document | {"cells": [*map(results.repeatable, outcomes)]})
     )
     folder.write("results.csv", results.tidy_csv(outcomes))
-    folder.write("timings.csv", results.timings_csv(outcomes))
+    if any(outcome["seconds"] for outcome in outcomes):
+        folder.write("timings.csv", results.timings_csv(outcomes))
     cells = [
         outcome
         | {
@@ -140,7 +141,7 @@ def _publish(
 def _run(folder: RunFolder, outcomes: list[Any], check: bool) -> Run:
     if len(outcomes) == 1:
         parts = [outcomes[0]["summary"]]
-    elif len(outcomes) <= _MOST_SUMMARIES:
+    elif len(outcomes) <= _MOST_SUMMARIES and not outcomes[0]["settings"]:
         parts = [f"== {results.heading(o)} ==\n{o['summary']}" for o in outcomes]
     else:
         parts = [summary.table(results.overview(outcomes))]

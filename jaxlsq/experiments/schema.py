@@ -12,13 +12,14 @@ from jaxlsq.experiments.tables import ReadOptions
 from jaxlsq.problem.losses import LOSSES
 
 MOST_ROWS = 100_000_000
+_LOSSES = tuple(LOSSES)
 
 Column = str | int
 Values = dict[str, float | list[float]]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 Method = Literal[METHODS]  # type: ignore[valid-type]
-Loss = Literal[tuple(LOSSES)]  # type: ignore[valid-type]
+Loss = Literal[_LOSSES]  # type: ignore[valid-type]
 Metric = Literal[METRICS]  # type: ignore[valid-type]
 
 

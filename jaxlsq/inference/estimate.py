@@ -63,12 +63,14 @@ class _Sums(NamedTuple):
     slopes: Array  # squared
     bends: Array
     bends_squared: Array
+    spread: Array | None = None  # of y about its mean and about zero, where rows are correlated
 
 
 def estimate(rows: Rows, problem: Problem, solution: Solution, rules: Conventions) -> Estimate:
     loss, theta = problem.form.loss, solution.theta
     problem = problem._replace(setting=solution.setting)
     plain = loss is SQUARED and not rules.weighted and problem.ridge is None
+    plain &= problem.noise is None and not problem.form.orthogonal
     sums = None if plain else rows.reduce(_sums, problem, theta)
     layers = []
     if isinstance(loss, Robust):
@@ -91,12 +93,19 @@ def _sums(block: Block, problem: Problem, theta: Array) -> _Sums:
     prediction = jnp.where(weight != 0, problem.predict(theta, block.x), block.y)
     residuals = jnp.where(weight != 0, block.y - loss.response(prediction), 0)
     terms = [(residuals * weight) ** 2, residuals**2]
+    if problem.noise is not None or problem.form.orthogonal:
+        terms[0] = problem.residuals(block, theta) ** 2
     if loss is not SQUARED:
         row = (prediction, block.y, weight, problem.setting)
         slope, bend = loss.slope(*row) ** 2, loss.bend(*row) / nonzero(weight**2)
         terms += [slope / nonzero(loss.curvature(*row)), slope / nonzero(weight**2), bend, bend**2]
     totals = [jnp.sum(term) for term in terms]
-    return _Sums(*totals, *[totals[0]] * (len(_Sums._fields) - len(totals)))
+    sums = _Sums(*totals, *[totals[0]] * (6 - len(totals)))
+    if problem.noise is None:
+        return sums
+    ones, y = problem.whiten(jnp.stack([weight, weight * block.y]))
+    centred = y - ones * jnp.sum(ones * y) / jnp.sum(ones**2)
+    return sums._replace(spread=jnp.stack([jnp.sum(centred**2), jnp.sum(y**2)]))
 
 
 @jax.jit
@@ -116,6 +125,8 @@ def _assembled(
     scatter = jnp.where(dof > 0, rss if sums is None else sums.pearson, jnp.nan) / nonzero(dof)
     variance = jnp.ones_like(rss) if rules.known_noise else scatter
     total = jnp.sum(moments.spread) if rules.centred else moments.squares
+    if sums is not None and sums.spread is not None:
+        total = sums.spread[0 if rules.centred else 1]
 
     root = user_root = null = None
     stderr, condition, floor = jnp.full_like(theta, jnp.nan), jnp.nan * rss, 0 * rss

@@ -11,6 +11,7 @@ class Block(NamedTuple):
     x: Any  # a pytree of arrays with rows on their first axis
     y: Any  # real, (rows,) or (rows, outputs)
     weight: Any  # multiplies the residuals; zero leaves a row out; None stands for ones
+    spread: Any = None  # the standard deviations of x, shaped like it
 
 
 def namespace(*trees: Any) -> Any:
@@ -44,7 +45,8 @@ def screened(block: Block, keep_x: bool) -> Block:
         return xp.where(per_row(unused, leaf), xp.nan_to_num(leaf[donor]), leaf)
 
     x = block.x if keep_x else jax.tree.map(patched, block.x)
-    return Block(x, patched(block.y), xp.where(per_row(unused, weight), 0, weight))
+    weight = xp.where(per_row(unused, weight), 0, weight)
+    return Block(x, patched(block.y), weight, jax.tree.map(patched, block.spread))
 
 
 def as_real(values: Any) -> Any:

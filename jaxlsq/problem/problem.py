@@ -18,6 +18,7 @@ from jaxlsq.problem.block import Block, per_row
 from jaxlsq.problem.derivatives import value_and_jacobian
 from jaxlsq.problem.linearity import Terms, linear_subset
 from jaxlsq.problem.losses import SQUARED, Loss
+from jaxlsq.problem.noise import Autoregressive, Correlated, orthogonal_cost, straightened
 from jaxlsq.problem.parameters import Layout
 from jaxlsq.problem.trace import Program
 
@@ -45,14 +46,25 @@ class Form:
     basis: Basis | None = None
     spared: tuple[str, ...] = ()  # from the ridge penalty
     smooth: bool = False  # known to have finite derivatives everywhere
+    orthogonal: bool = False  # x has errors too, given as each block's `spread`
 
     @functools.cached_property
     def linear_leaves(self) -> tuple[int, ...]:
+        if self.orthogonal:
+            return ()
         return linear_subset(self.terms, self.layout.free_leaves)
 
     @functools.cached_property
     def linear(self) -> np.ndarray:
         return self.layout.mask(self.linear_leaves)
+
+    @functools.cached_property
+    def coupled(self) -> np.ndarray:
+        """Which pairs of theta's entries act in one term of the model."""
+        leaves = range(len(self.layout.shapes))
+        pairs = np.array([[(a, b) in self.terms for b in leaves] for a in leaves])
+        owner = self.layout.leaf_of_entry[self.layout.free]
+        return pairs[np.ix_(owner, owner)]
 
     @property
     def is_linear(self) -> bool:
@@ -81,6 +93,7 @@ class Problem(NamedTuple):
     ridge: Any = None
     bounds: Any = None  # (2, free parameters)
     setting: Any = None  # of the loss
+    noise: Correlated | Autoregressive | None = None  # needs all the rows in one block
 
     @property
     def is_linear(self) -> bool:
@@ -140,10 +153,19 @@ class Problem(NamedTuple):
         return prediction, list(columns.values())
 
     def residuals(self, block: Block, theta: Array) -> Array:
-        """Weighted, and zero on the rows left out."""
-        return weigh(block, block.y - self.predict(theta, block.x))
+        """Whitened, and zero on the rows left out."""
+        block = self._ordinary(block, theta)
+        return self.whiten(weigh(block, block.y - self.predict(theta, block.x)))
+
+    def whiten(self, values: Array) -> Array:
+        """Weighted values, with rows on the last axis, freed of their correlation."""
+        return values if self.noise is None else self.noise.whiten(values)
 
     def cost(self, block: Block, theta: Array) -> Array:
+        if self.form.orthogonal:
+            return orthogonal_cost(self._row_model(theta), block, self._reverse_in_x)
+        if self.noise is not None:
+            return jnp.sum(self.residuals(block, theta) ** 2)
         return self._cost(block, self.predict(theta, block.x))
 
     def tally(
@@ -156,6 +178,7 @@ class Problem(NamedTuple):
         self, block: Block, theta: Array, moved: Sequence[int] | None = None
     ) -> tuple[Array, Array]:
         """The transpose of the block's whitened `[J | r]`, and its cost."""
+        block = self._ordinary(block, theta)
         prediction, columns = self.linearize(theta, block.x, moved)
         loss, weight = self.form.loss, per_row(block.weight, block.y)
         if loss is SQUARED:
@@ -167,7 +190,7 @@ class Problem(NamedTuple):
         if not self.form.rowwise:
             # Only here can an unused row hold NaN: screening patches the others.
             rows = [jnp.where(weight != 0, part, 0) for part in rows]
-        matrix = jnp.concatenate([part.reshape(len(part), -1) for part in rows])
+        matrix = self.whiten(jnp.concatenate([part.reshape(len(part), -1) for part in rows]))
         cost = jnp.sum(matrix[-1] ** 2) if loss is SQUARED else self._cost(block, prediction)
         return matrix, cost
 
@@ -195,6 +218,18 @@ class Problem(NamedTuple):
         route = Route.NORMAL if isinstance(tally.reduced, Gram) else Route.QR
         reduced = tally.reduced.merge(reduce_columns(matrix, route))  # type: ignore[arg-type]
         return Tally(reduced, tally.cost + self.penalty(theta))
+
+    def _ordinary(self, block: Block, theta: Array) -> Block:
+        if not self.form.orthogonal:
+            return block
+        return straightened(self._row_model(theta), block, self._reverse_in_x)
+
+    def _row_model(self, theta: Array) -> Any:
+        return jax.tree_util.Partial(Problem._evaluate, self, self.leaves(theta))
+
+    @property
+    def _reverse_in_x(self) -> bool:
+        return self.form.program.prefers_reverse(True)
 
     def _evaluate(self, leaves: list[Array], x: Any) -> Array:
         return self.form.program(self.constants, x, leaves, self.domain)

@@ -64,6 +64,8 @@ def status_message(fit: "Fit") -> str:
                 "The outcomes are perfectly separated, so the best parameters are infinite. Add "
                 "ridge=, or drop the predictor that separates them."
             )
+        case Status.UNDETERMINED:
+            return undetermined_note(fit)
         case Status.TOO_FEW_ROWS:
             return "There are fewer rows of data than parameters to fit."
 

@@ -1,9 +1,10 @@
 """What a solver may ask of the data, wherever and however it is stored."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
 from jaxlsq.problem.block import Block
 from jaxlsq.problem.moments import Moments, moments
@@ -49,3 +50,18 @@ def block_cost(block: Block, problem: Any, theta: Array) -> Array:
 
 def block_tally(block: Block, problem: Any, theta: Array, route: Any) -> Any:
     return problem.tally(block, theta, route)
+
+
+class OneBlock(NamedTuple):
+    """Rows that are few enough to take at once, inside a compiled program."""
+
+    block: Block
+
+    def reduce(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(self.block, *args)
+
+    def median(self, function: Callable[..., Array], *args: Any) -> Array:
+        return jnp.nanmedian(function(self.block, *args))
+
+    def loop(self, running: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
+        return lax.while_loop(running, step, state)

@@ -25,6 +25,7 @@ class Status(enum.IntEnum):
     ILL_CONDITIONED = 6
     SEPARATED = 7
     TOO_FEW_ROWS = 8
+    UNDETERMINED = 9  # only among many fits, where no warning can say so
 
 
 RUNNING = -1

@@ -146,9 +146,8 @@ def _groups(problem: Problem, searched: np.ndarray) -> np.ndarray:
 
     A group takes one or two whole terms of the model, or one parameter, or everything.
     """
-    layout, count = problem.form.layout, len(searched)
-    leaves = layout.leaf_of_entry[layout.free][searched].tolist()
-    terms = np.array([[(a, b) in problem.form.terms or a == b for b in leaves] for a in leaves])
+    count = len(searched)
+    terms = problem.form.coupled[np.ix_(searched, searched)] | np.eye(count, dtype=bool)
     random = np.random.default_rng(0)
     shape = (_MOST_ROUNDS, min(4 * count, 16))
     kind = (np.arange(shape[1]) % 8)[:, None]

@@ -204,13 +204,21 @@ def _settled(problem: Problem, old: _Point, new: _Point, first: Array) -> Array:
     return first | jnp.all(jnp.abs(before - after) <= 0.01 * before)
 
 
+def _silenced(problem: Problem, negligible: Array) -> Array:
+    """The parameters of terms whose amplitude is only rounding error, as on flat data."""
+    amplitudes = problem.form.coupled & problem.form.linear
+    return negligible & amplitudes.any(axis=1) & jnp.all(~amplitudes | negligible, axis=1)
+
+
 @jax.jit
 def _finished(state: _State, problem: Problem, moments: Moments, solver: TrustRegion) -> Solution:
     point = state.point
     held = problem.pressed(point.theta, matvec(point.factor.T, point.projection))
     bounded = problem.bounds is not None
-    inverse = invert(point.factor, point.projection, solver.route, held if bounded else None)
-    floor = rounding_floor(moments, inverse.norms, point.theta)
+    norms = column_norms(point.factor)
+    floor = rounding_floor(moments, norms, point.theta)
+    factor = point.factor * ~_silenced(problem, norms * jnp.abs(point.theta) <= 1e3 * floor)
+    inverse = invert(factor, point.projection, solver.route, held if bounded else None)
     # Where the last step is large beside its effect, it follows noise in a flat direction.
     finishes = (state.status == Status.CONVERGED) & (
         norm(inverse.norms * (state.trial - point.theta)) <= 1e-4 * point.residual + 1e6 * floor

@@ -1,0 +1,118 @@
+"""Noise that one weight a row cannot describe. Each kind transforms rows; solvers never see it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from jaxlsq.linalg.dense import epsilon
+from jaxlsq.problem.block import Block, per_row
+from jaxlsq.problem.derivatives import value_and_jacobian
+
+RowModel = Callable[[Any], Array]
+_MOST_ADJUSTMENTS = 100
+
+
+class Correlated(NamedTuple):
+    """Any correlation between rows, as its lower Cholesky factor."""
+
+    factor: Any
+
+    def whiten(self, values: Array) -> Array:
+        """Rows are on the last axis."""
+        return jax.scipy.linalg.solve_triangular(self.factor, values.T, lower=True).T
+
+
+class Autoregressive(NamedTuple):
+    """Rows k apart have the correlation `rho**k`, whether or not those between are missing."""
+
+    rho: Any
+    previous: Any  # for each row, the last one before it that is used
+    gap: Any  # how far back that is; zero for the first, and for rows that are not used
+
+    def carried(self) -> Any:
+        """Each row's correlation with its previous one."""
+        return (self.gap > 0) * self.rho ** (self.gap + (self.gap == 0))
+
+    def whiten(self, values: Array) -> Array:
+        carried = self.carried()
+        return (values - carried * values[..., self.previous]) / jnp.sqrt(1 - carried**2)
+
+
+def straightened(model: RowModel, block: Block, reverse: bool) -> Block:
+    """Errors in x too: the ordinary rows that stand for the orthogonal problem at this point.
+
+    Each x moves to its nearest point on the curve, and the slope there adds x's variance to y's.
+    This eliminates the corrections to x row by row (Boggs, Byrd and Schnabel, "A stable and
+    efficient algorithm for nonlinear orthogonal distance regression", 1987).
+    """
+    shift, slope = _nearest(model, block, reverse)
+    weight = block.weight / jnp.sqrt(1 + block.weight**2 * _dot(slope, slope))
+    return Block(_moved(block.x, block.spread, shift), block.y + _dot(slope, shift), weight)
+
+
+def orthogonal_cost(model: RowModel, block: Block, reverse: bool) -> Array:
+    """The sum of squared distances to the curve, with exact first and second derivatives."""
+    shift, _ = _nearest(*lax.stop_gradient((model, block)), reverse)
+
+    def distance(row: Block, shift: Any) -> Array:
+        found, unravel = ravel_pytree(shift)
+
+        def squared(at: Array) -> Array:
+            miss = row.y - model(_moved(row.x, row.spread, unravel(at)))
+            return (row.weight * miss) ** 2 + jnp.sum(at**2)
+
+        # A Newton step that goes nowhere, but moves with the parameters as the nearest point does.
+        hessian = lax.stop_gradient(jax.hessian(squared)(found))
+        inverse = 1 / hessian if len(found) == 1 else jnp.linalg.inv(hessian)
+        step = jnp.sum(jnp.nan_to_num(inverse) * jnp.nan_to_num(jax.grad(squared)(found)), axis=1)
+        return squared(found - step + lax.stop_gradient(step))
+
+    return jnp.sum(jax.vmap(distance)(block, shift))
+
+
+def _nearest(model: RowModel, block: Block, reverse: bool) -> tuple[Any, Any]:
+    """The shift of each x, and the model's slope there, both in x's standard deviations."""
+    variance = block.weight**2
+
+    def local(x: Any, spread: Any, shift: Any) -> tuple[Array, Any]:
+        value, slope = value_and_jacobian(
+            lambda at: model(_moved(x, spread, at)), shift, reverse=reverse
+        )
+        return value, jax.tree.map(lambda part, like: part.reshape(like.shape), slope, shift)
+
+    def improved(state: Any) -> Any:
+        shift, slope, miss, cost, share, _, count = state
+        pull = variance * (miss + _dot(slope, shift)) / (1 + variance * _dot(slope, slope))
+        step = jax.tree.map(
+            lambda g, u: (g * per_row(pull, g) - u) * per_row(share, u), slope, shift
+        )
+        trial = jax.tree.map(jnp.add, shift, step)
+        value, trial_slope = jax.vmap(local)(block.x, block.spread, trial)
+        trial_cost = variance * (block.y - value) ** 2 + _dot(trial, trial)
+        noise = 8 * epsilon(cost) * (cost + variance * jnp.abs(miss * block.y))
+        better = (trial_cost <= cost + noise) | (count == 0)
+        new, old = (trial, trial_slope, block.y - value, trial_cost), (shift, slope, miss, cost)
+        kept = jax.tree.map(lambda a, b: jnp.where(per_row(better, a), a, b), new, old)
+        moving = jnp.any(
+            _dot(step, step)
+            > epsilon(cost) ** 1.25 * (cost + variance * block.y**2 * epsilon(cost) ** 0.5)
+        )
+        return (*kept, jnp.where(better, share, share / 2), moving | (count == 0), count + 1)
+
+    zeros, none = jax.tree.map(jnp.zeros_like, block.x), jnp.zeros_like(block.y)
+    start = (zeros, zeros, none, none, none + 1, jnp.array(True), 0)
+    return lax.while_loop(lambda s: s[-2] & (s[-1] < _MOST_ADJUSTMENTS), improved, start)[:2]
+
+
+def _moved(x: Any, spread: Any, shift: Any) -> Any:
+    return jax.tree.map(lambda x, spread, shift: x + spread * shift, x, spread, shift)
+
+
+def _dot(a: Any, b: Any) -> Array:
+    """Row by row."""
+    products = jax.tree.leaves(jax.tree.map(jnp.multiply, a, b))
+    return sum(product.reshape(len(product), -1).sum(axis=1) for product in products)
