@@ -103,6 +103,12 @@ def test_missing_cells_keep_their_rows(read):
         ("x,y\n1,03/04/1970\n", "line 2: '03/04/1970'.*date_order", {"date_order": "mdy"}, [62]),
         ("x,y\na,1\nb,2\nTotal,3\n", "line 4.*Total.*totals", {"totals": "drop"}, [1, 2]),
         ("y,g\n1,a\n2,b\n3,Total\n", "line 4.*Total.*totals", {"totals": "keep"}, [1, 2, 3]),
+        (
+            "g,y\na,1.11\nb,2.22\nc,3.33\n,6.661\n",
+            "line 5.*totals",
+            {"totals": "drop"},
+            [1.11, 2.22, 3.33],
+        ),
         ("x,y\n1,2\n2,oops\n", "line 3: 'oops'.*missing", {"missing": "oops"}, [2, NAN]),
         ("x,y\na,oops\nb,2\nc,3\n", "line 2: 'oops'.*skip_lines", {"skip_lines": [2]}, [2, 3]),
         ("x,y\nERR,ERR\n1,2\n", "line 2: 'ERR'", {"missing": ["ERR"]}, [NAN, 2]),
@@ -123,6 +129,28 @@ def test_ambiguity_names_the_line_and_the_option_that_settles_it(
     with pytest.raises(InputError, match=message):
         read(content, "y")
     assert_array_equal(read(content, "y", **options)["y"], y)
+
+
+def test_a_last_row_of_sums_needs_no_label(read):
+    content = "x,y\n1,2\n2,4\n3,7\n6,13\n"
+    with pytest.raises(InputError, match=r"line 5.*totals"):
+        read(content)
+    assert read(content, totals="drop")["y"].tolist() == [2, 4, 7]
+    assert read(content, totals="keep")["y"].tolist() == [2, 4, 7, 13]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(1, 2), (2, 4), (3, 6)],
+        [(1, 5), (2, 1), (3, 4), (6, 9)],
+        [(0, 0)] * 5,
+        [(2**k, 8 * 2**k) for k in range(20)],
+    ],
+    ids=["too few rows", "one column by chance", "zeros", "doubling"],
+)
+def test_data_that_resembles_sums_is_data(read, rows):
+    assert read("x,y\n" + "".join(f"{x},{y}\n" for x, y in rows)).n_rows == len(rows)
 
 
 def test_a_bad_column_matters_only_when_used(read):
@@ -160,7 +188,9 @@ def test_times_of_day_are_seconds(read):
     assert read("t,y\n00:01:30.5,1\n12:00,2\n")["t"].tolist() == [90.5, 43200]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"]
+)
 @pytest.mark.parametrize("n_rows", [1, 15_000])
 def test_encodings(read, encoding, n_rows):
     table = read(("Größe (µm),site\n" + "1.5,Zürich\n" * n_rows).encode(encoding))

@@ -22,6 +22,7 @@ def small_blocks(monkeypatch):
     """Make a short file span many blocks; the list says which of them pyarrow read."""
     monkeypatch.setattr(delimited, "HEAD_SIZE", 1000)
     monkeypatch.setattr(delimited, "BLOCK_SIZE", 2000)
+    monkeypatch.setattr(delimited, "TAIL_SIZE", 300)
     taken, read_regular = [], arrow.read_regular
 
     def spy(*args):
@@ -97,6 +98,16 @@ def test_chunks_and_whole_file_raise_the_same_error(tmp_path, small_blocks, line
     assert_array_equal(read_table(path, ["i"], skip_lines=[400])["i"], np.delete(np.arange(N), 398))
 
 
+def test_sums_are_noticed_across_blocks(tmp_path, small_blocks):
+    rows = np.arange(2 * N).reshape(N, 2) / 4
+    np.savetxt(path := tmp_path / "log.csv", [*rows, rows.sum(axis=0)], delimiter=",")
+    with pytest.raises(InputError, match=f"line {N + 1}.*totals"):
+        list(read_chunks(path))
+    assert_array_equal(read_table(path, totals="drop")[2], rows[:, 1])
+    assert all(small_blocks)
+
+
+@pytest.mark.filterwarnings("error")
 def test_workbook_with_a_title(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Exported", date(2024, 1, 1)])

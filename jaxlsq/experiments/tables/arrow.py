@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from jaxlsq.errors import InputError
-from jaxlsq.experiments.tables.body import SAMPLE_ROWS, TOTAL, Body, has_total
+from jaxlsq.experiments.tables import totals
+from jaxlsq.experiments.tables.body import SAMPLE_ROWS, Body
 from jaxlsq.experiments.tables.columns import (
     Column,
     Style,
@@ -24,7 +25,7 @@ from jaxlsq.experiments.tables.options import ReadOptions
 from jaxlsq.experiments.tables.table import Key, Table, name_columns, select
 
 BATCH_ROWS = 1 << 17
-_IRREGULAR = re.compile(rf'\n[\s\0",;|]*?(?:\n|#|{TOTAL})', re.IGNORECASE)
+_IRREGULAR = re.compile(rf'\n[\s\0",;|]*?(?:\n|#|{totals.WORDS})', re.IGNORECASE)
 
 
 def _floats(
@@ -70,7 +71,6 @@ def read_regular(block: str, first: int, delimiter: str, body: Body) -> Table | 
         body.footer
         or not layout.spans(last_row)
         or layout.is_prose(last_row)
-        or has_total(last_row)
         or not delimiter.isascii()
         or ('"' in block and (delimiter == " " or f'{delimiter} "' in block))
         or any(span.start < first + n_lines and first < span.stop for span in options.skipped)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import IO
 
 import numpy as np
@@ -23,17 +24,16 @@ def read_workbook(
     try:
         book = CalamineWorkbook.from_filelike(stream)
         sheets, wanted = book.sheet_names, options.sheet
+        load = partial(book.get_sheet_by_name, load_merged_cells=False)
         if wanted is None:
-            name = max(
-                sheets, key=lambda s: _promise(book.get_sheet_by_name(s).to_python(nrows=200))
-            )
+            name = max(sheets, key=lambda title: _promise(load(title).to_python(nrows=200)))
         elif wanted in sheets:
             name = str(wanted)
         elif str(wanted).isdecimal() and 1 <= int(wanted) <= len(sheets):
             name = sheets[int(wanted) - 1]
         else:
             raise InputError(f"there is no sheet {wanted!r}. Set sheet to one of {sheets}.")
-        sheet = book.get_sheet_by_name(name)
+        sheet = load(name)
         grid = sheet.to_python()
     except CalamineError as error:
         raise InputError(f"this is not a workbook that can be read: {error}") from None

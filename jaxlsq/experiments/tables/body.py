@@ -5,20 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from jaxlsq.errors import InputError
+from jaxlsq.experiments.tables import totals
 from jaxlsq.experiments.tables.columns import Column, Style, convert, infer_styles, unit
 from jaxlsq.experiments.tables.layout import Row, find_layout
 from jaxlsq.experiments.tables.options import ReadOptions
 from jaxlsq.experiments.tables.table import Key, Table, name_columns, select
 
-TOTAL = (
-    r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|mean|average|avg|median|min|max|std?\.? ?dev)\b"
-)
-_TOTAL = re.compile(TOTAL + r"[:.]?(?: \(.*\))?", re.IGNORECASE)
 SAMPLE_ROWS = 2000
-
-
-def has_total(row: Row) -> bool:
-    return any(map(_TOTAL.fullmatch, row.cells))
 
 
 class Body:
@@ -56,6 +49,8 @@ class Body:
             self._describe_column(name, index)
         self.footer: list[Row] = []  # the first line of prose since the last row of data
         self.ignored: Counter[str] = Counter()
+        self.n_rows = 0
+        self.sums = {n: 0.0 for n, i in self.chosen.items() if self.styles[i].kind == "number"}
 
     def _describe_top(self, head: Sequence[Row]) -> Iterable[str]:
         names, units = self.layout.names, self.layout.units
@@ -82,18 +77,37 @@ class Body:
     def read(self, rows: Iterable[Row], final: bool) -> Table:
         """The table of these rows; `final` says that they end the file."""
         data = [row for row in rows if self._is_data(row)]
-        if final and data and has_total(data[-1]) and not self._keep_total(data[-1]):
+        columns = self._converted(data)
+        if (
+            final
+            and data
+            and self._is_summary(data[-1], columns)
+            and not self._keep_total(data[-1])
+        ):
             data.pop()
-        columns = {}
-        for name, index in self.chosen.items():
-            texts = [row.cells[index] for row in data]
-            style = self.styles[index]
-            columns[name] = convert(
-                name, texts, lambda i: f"line {data[i].line}", style, self.options
-            )
+            columns = self._converted(data)
         return self.table(columns, len(data))
 
+    def _converted(self, data: Sequence[Row]) -> dict[str, Column]:
+        def where(index: int) -> str:
+            return f"line {data[index].line}"
+
+        return {
+            name: convert(
+                name, [row.cells[at] for row in data], where, self.styles[at], self.options
+            )
+            for name, at in self.chosen.items()
+        }
+
+    def _is_summary(self, last: Row, columns: dict[str, Column]) -> bool:
+        sums = [(earlier, columns[name].values) for name, earlier in self.sums.items()]
+        return totals.is_labelled(last) or totals.holds_sums(last, sums, self.n_rows)
+
     def table(self, columns: dict[str, Column], n_rows: int) -> Table:
+        """The next rows of the file, which are counted here."""
+        self.n_rows += n_rows
+        for name in self.sums:
+            self.sums[name] += totals.total(columns[name].values)
         notes = [*dict.fromkeys(self.notes), *(f"{k}: {n}" for k, n in self.ignored.items())]
         notes += [f"footer from line {row.line} ignored" for row in self.footer]
         return Table(columns, self.names, self.units, n_rows, "", ", ".join(notes))
@@ -106,7 +120,7 @@ class Body:
             self.ignored["comment lines ignored"] += 1
             return False
         first = row.cells[0] or row.filled[0]
-        if _TOTAL.fullmatch(first) and layout.tally(row)[0] and not self._keep_total(row):
+        if totals.LABEL.fullmatch(first) and layout.tally(row)[0] and not self._keep_total(row):
             return False
         if not first[0].isdigit() and layout.is_prose(row):
             self.footer = self.footer or [row]

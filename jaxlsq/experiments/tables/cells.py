@@ -94,5 +94,6 @@ def is_date(cell: str) -> bool:
     return any(date(cell, order) for order in ("dmy", "mdy", "ymd"))
 
 
+@lru_cache(maxsize=1 << 14)  # finding the table asks of each sampled cell many times
 def is_value(cell: str) -> bool:
     return is_number(cell) or clock(cell) is not None or is_date(cell)

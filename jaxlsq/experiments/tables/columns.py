@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -59,13 +60,8 @@ def _decimal_mark(sample: Sequence[str]) -> str:
 def _style(sample: Sequence[str], mark: str, around: set[str], options: ReadOptions) -> Style:
     if sample and all(cell.lower() in _TRUTH for cell in sample):
         return Style("truth")
-    counts = {
-        "number": sum(bool(_AMOUNT.fullmatch(c) or cells.is_number(c)) for c in sample),
-        "date": sum(map(cells.is_date, sample)),
-        "clock": sum(cells.clock(cell) is not None for cell in sample),
-    }
-    counts["number"] -= sum(bool(_AMOUNT.fullmatch(c)) and cells.is_date(c) for c in sample)
-    kind = max(counts, key=counts.__getitem__)
+    counts = Counter(map(_kind, sample))
+    kind = max(("number", "date", "clock"), key=counts.__getitem__)
     if 5 * counts[kind] < len(sample):
         return Style("text")
     if kind == "date":
@@ -82,6 +78,16 @@ def _style(sample: Sequence[str], mark: str, around: set[str], options: ReadOpti
         if cells.number(cell, mark, other[mark]) is not None
     )
     return Style(kind, mark, other[mark] if grouped else "")
+
+
+def _kind(cell: str) -> str:
+    if cells.is_number(cell):
+        return "number"
+    if cells.is_date(cell):
+        return "date"
+    if cells.clock(cell) is not None:
+        return "clock"
+    return "number" if _AMOUNT.fullmatch(cell) else "text"
 
 
 def _date_order(sample: Sequence[str]) -> str:

@@ -17,6 +17,7 @@ from jaxlsq.experiments.tables.table import Key, Table
 
 HEAD_SIZE = 1 << 17
 BLOCK_SIZE = 1 << 22
+TAIL_SIZE = 1 << 12
 _PADDING = " \t\0\x1a\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\N{BYTE ORDER MARK}"
 # Signs, in a cell that is not a value, that its line was split at the wrong character.
 _WRONG_SPLIT = {",": r"\d[;\t|]|[;\t|]-?\d|^[-\d.eE+]+ +[-\d. eE+]+$", " ": "[,;|]"}
@@ -31,27 +32,38 @@ def read_text(
     except LookupError:
         raise InputError(f"encoding {encoding!r} is unknown. Try utf-8 or cp1252.") from None
     block = _read_block(text, HEAD_SIZE)
-    if block.count("\0") > block.count("\n") * 2 + len(block) // 4:
-        raise InputError("this is not a known kind of table. If it is text, set encoding.")
     delimiter = options.separator or _delimiter(block, options)
     named = {mark: name for name, mark in DELIMITERS.items()}.get(delimiter, repr(delimiter))
     rows = list(split(block, 1, delimiter, options))
     body = Body(rows, columns, options, [f"{named}-separated", encoding], delimiter)
-    line, block = 1 + block.count("\n"), _read_block(text, BLOCK_SIZE)
-    yield body.read(rows, final=not block)
-    while block:
+    line, blocks = 1 + block.count("\n"), _later_blocks(text)
+    following = next(blocks, "")
+    yield body.read(rows, final=not following)
+    while block := following:
         # Imported here because a small file is read in less time than pyarrow takes to load.
         from jaxlsq.experiments.tables.arrow import read_regular
 
-        following = _read_block(text, BLOCK_SIZE)
-        table = read_regular(block, line, delimiter, body)
+        following = next(blocks, "")
+        table = read_regular(block, line, delimiter, body) if following else None
         if table is not None:
             yield table
             line += table.n_rows
         else:
             yield body.read(split(block, line, delimiter, options), final=not following)
             line += block.count("\n")
+
+
+def _later_blocks(text: IO[str]) -> Iterator[str]:
+    """The file's last lines, where footers and totals are, make a short block of their own."""
+    block = _read_block(text, BLOCK_SIZE)
+    while len(following := _read_block(text, BLOCK_SIZE)) > TAIL_SIZE:
+        yield block
         block = following
+    block += following
+    cut = block.rfind("\n", 0, -TAIL_SIZE) + 1
+    if block.count('"', cut) % 2:  # inside a quoted cell
+        cut = 0
+    yield from filter(None, (block[:cut], block[cut:]))
 
 
 def _encoding(stream: IO[bytes]) -> str:
@@ -60,7 +72,7 @@ def _encoding(stream: IO[bytes]) -> str:
     if len(head) > HEAD_SIZE:  # end the sample between two characters
         head = head[: next((i for i in range(HEAD_SIZE, 0, -4) if head[i] < 128), HEAD_SIZE)]
     # A table has too few letters to tell code pages apart, so only the usual ones compete.
-    usual = ["utf_8", "utf_16", "utf_32", "cp1252"]
+    usual = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
     match = charset_normalizer.from_bytes(head, cp_isolation=usual).best()
     if match is None:
         raise InputError("this is not a known kind of table. If it is text, set encoding.")

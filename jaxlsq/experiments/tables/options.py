@@ -31,7 +31,7 @@ class ReadOptions:
     skip_lines: str | Sequence[int] = ()  # line numbers, or ranges such as "1-3,17,40-"
     missing: Sequence[str] = ()  # markers besides the usual ones
     text: Sequence[str | int] = ()  # columns to keep as labels, whatever they look like
-    totals: str | None = None  # "drop" or "keep" rows labelled Total, Mean and the like
+    totals: str | None = None  # "drop" or "keep" rows of sums, or labelled Total, Mean and so on
     date_order: str | None = None
     date_unit: str = "days"
     date_origin: str = "1970-01-01"  # fixed, so that a second file lands on the same axis
