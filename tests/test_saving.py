@@ -16,6 +16,10 @@ FIXTURE = Path(__file__).parent / "data" / "fit_format_1.json"
 X = np.linspace(0, 4, 30)
 NOISE = np.random.default_rng(0).normal(0, 0.05, 30)
 Y = 1 + 2 * X + NOISE
+KEPT = (
+    *("labels", "values", "errors", "covariance", "history", "rss", "n_dropped", "error_dof"),
+    *("rho", "loss_scale", "at_bounds"),
+)
 YEARS = np.arange(1990.0, 2020.0)
 
 
@@ -24,17 +28,21 @@ def path(tmp_path):
     return tmp_path / "fit.json"
 
 
-def assert_restored(fit, path, x, *arguments, bands=True):
+def assert_restored(fit, path, x, *arguments, bands=True, sigma=None):
     fit.save(path)
     json.loads(path.read_text(), parse_constant=pytest.fail)
     loaded = jaxlsq.load(path, *arguments)
-    for name in ("labels", "values", "errors", "covariance", "history", "rss", "n_dropped"):
+    for name in KEPT:
         assert_array_equal(getattr(loaded, name), getattr(fit, name), strict=name == "values")
     assert (loaded.message, loaded.undetermined) == (fit.message, fit.undetermined)
     assert str(loaded.description.model) in loaded.summary()
     assert_array_equal(loaded.predict(x), fit.predict(x))
+    assert_array_equal(loaded.interval(x), fit.interval(x))
     if bands:
-        assert_array_equal(loaded.interval(x, "prediction"), fit.interval(x, "prediction"))
+        assert_array_equal(
+            loaded.interval(x, "prediction", sigma=sigma),
+            fit.interval(x, "prediction", sigma=sigma),
+        )
     return loaded
 
 
@@ -46,6 +54,7 @@ def test_degree_eight_on_calendar_years(path):
     first = path.read_text()
     loaded.save(path)
     assert path.read_text() == first
+    assert '\n  "model": {"kind": "polynomial", "degree": 8, "prefix": ""},\n' in first
 
 
 def test_format_one_still_loads():
@@ -83,14 +92,27 @@ def test_formula_keeps_its_encoding(path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"dtype": "float32"}, {"ar1": 0.3}, {"loss": lambda f, y: (f - y) ** 2}],
-    ids=["float32", "ar1", "custom loss"],
+    [
+        pytest.param({"dtype": "float32"}, id="float32"),
+        pytest.param({"ar1": 0.3}, id="ar1"),
+        pytest.param({"loss": "huber"}, id="robust"),
+        pytest.param({"loss": lambda f, y: (f - y) ** 2}, id="custom loss"),
+        pytest.param({"bounds": {"c1": (None, 1.5)}}, id="at a bound"),
+        pytest.param({"sigma": 0.05, "x_sigma": 0.01}, id="errors in x"),
+    ],
 )
 def test_options_survive(path, options):
     fit = jaxlsq.fit(models.polynomial(1), X, Y, **options)
-    loaded = assert_restored(fit, path, X)
-    assert loaded.confint() == fit.confint()
+    loaded = assert_restored(fit, path, X, sigma=options.get("sigma"))
+    np.testing.assert_equal(loaded.confint(), fit.confint())
     assert loaded.rho == options.get("ar1")
+
+
+def test_sandwich_errors_survive(path):
+    plain = jaxlsq.fit(models.polynomial(1), X, Y)
+    loaded = assert_restored(plain.sandwich("HC1"), path, X)
+    assert loaded.stderr != plain.stderr
+    assert "sandwich errors (HC1)" in loaded.summary()
 
 
 def test_logistic_predictions_stay_probabilities(path):
@@ -100,7 +122,8 @@ def test_logistic_predictions_stay_probabilities(path):
 
 def test_groups(path):
     fit = jaxlsq.fit_many(models.polynomial(1), X, Y, by=np.array(["b", "a"] * 15))
-    assert assert_restored(fit, path, X).groups == fit.groups
+    loaded = assert_restored(fit, path, X)
+    assert (loaded.groups, loaded["a"].params) == (fit.groups, fit["a"].params)
 
 
 class Weights(NamedTuple):

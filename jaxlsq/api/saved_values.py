@@ -1,6 +1,7 @@
 """Arrays, containers and models as strict JSON. Decoding builds only the types listed here."""
 
 import dataclasses
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from jaxlsq.models.linear_model import Linear
 from jaxlsq.models.polynomial_model import Polynomial
 
 _DTYPES = {name: np.dtype(name) for name in ("bool", "int32", "int64", "float32", "float64")}
+_SHORT = 80  # characters of an object that stays on one line
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _CONTAINERS: dict[str, type] = {"table": Columns, "dict": dict, "list": list, "tuple": tuple}
 _MODELS: dict[str, Any] = {
@@ -44,6 +46,16 @@ def decode_array(saved: Any) -> Any:
         return None
     data = [float(entry) if isinstance(entry, str) else entry for entry in saved["data"]]
     return np.array(data, _DTYPES[saved["dtype"]]).reshape(saved["shape"])[()]
+
+
+def as_text(value: Any, indent: str = "") -> str:
+    """JSON with a line for each field, but with an array's numbers kept on one."""
+    flat = json.dumps(value, allow_nan=False)
+    if not isinstance(value, dict) or "dtype" in value or len(flat) <= _SHORT:
+        return flat
+    inner = indent + "  "
+    lines = [f"{inner}{json.dumps(str(key))}: {as_text(v, inner)}" for key, v in value.items()]
+    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 
 def encode_label(label: Any) -> Any:

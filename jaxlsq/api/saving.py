@@ -85,7 +85,7 @@ def save(fit: Fit, path: PathLike, *, metadata: dict[str, Any] | None = None) ->
         "probe": _probe(fit) if values.holds_code(model) else None,
         "metadata": metadata or {},
     }
-    write_atomically(path, json.dumps(document, allow_nan=False) + "\n")
+    write_atomically(path, values.as_text(document) + "\n")
 
 
 def load(path: PathLike, model: Any = None, start: dict[str, Any] | None = None) -> Fit:
