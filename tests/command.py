@@ -34,7 +34,7 @@ def jaxlsq(*arguments):
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
         # The command's cache is a global setting, which must not reach other tests.
-        mock.patch("jaxlsq.cli.cache.keep_compiled_programs"),
+        mock.patch("jaxlsq.cli.process.prepare"),
         pytest.raises(SystemExit) as stopped,
     ):
         main([str(argument) for argument in arguments])

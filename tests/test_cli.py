@@ -69,10 +69,15 @@ def test_weighted_nonlinear_fit_matches_scipy_and_predicts():
     assert list(found["params"].values()) == pytest.approx(values, rel=1e-6)
     assert list(found["stderr"].values()) == pytest.approx(np.diag(covariance) ** 0.5, rel=1e-4)
 
-    table = rows(jaxlsq("predict", "f.json", "data.csv", "--interval=prediction", "--sigma=error"))
+    table = rows(jaxlsq("predict", "f.json", "data.csv", "--interval=prediction"))
     _, high = library.load("f.json").interval(T, "prediction", sigma=ERROR)
     assert list(table[0]) == ["t", "prediction", "low", "high"]
     assert [float(row["high"]) for row in table] == high.tolist()
+
+    new = ("predict", "f.json", write("new.csv", t=T), "--interval=prediction", "--json")
+    assert "weighted by the column 'error'" in refusal(*new)
+    _, high = library.load("f.json").interval(T, "prediction", sigma=0.5)
+    assert jaxlsq(*new, "--sigma=0.5").json["high"] == high.tolist()
 
 
 def test_bounds_and_fixed_values_reach_the_fit():
@@ -106,6 +111,8 @@ def test_groups_are_fitted_and_predicted_apart():
     assert [float(row["prediction"]) for row in table] == pytest.approx(expected)
     assert table[1]["batch"] == "'=b"  # text, in a spreadsheet too
     assert "'z'" in refusal("predict", "f.json", write("other.csv", t=[1, 2], batch=["a", "z"]))
+    gap = write("gap.csv", t=[1, 2], batch=["a", ""])
+    assert "row 2 of the data has no group in column 'batch'" in refusal("predict", "f.json", gap)
 
 
 def test_formula_ignores_a_bad_column_that_it_does_not_use():
@@ -128,6 +135,13 @@ def test_predict_keeps_the_date_axis_that_was_fitted():
     new = write("new.csv", day=["2024-01-04", "2024-01-06"], other=[0, 0])
     predicted = jaxlsq("predict", "f.json", new, "--json").json["prediction"]
     assert predicted == pytest.approx([8 / 3, 11 / 3])
+
+
+def test_a_failed_fit_on_dates_suggests_a_nearer_origin():
+    write("dates.csv", t=np.datetime64("2024-01-01") + np.arange(40), v=V)
+    done = jaxlsq("fit", "dates.csv", *DECAY, "--max-steps", "1")
+    assert done.status == 1
+    assert "--date-origin" in done.err
 
 
 @pytest.mark.parametrize("limit", ["SELECTED_ABOVE", "STREAMED_ABOVE"])

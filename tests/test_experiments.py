@@ -84,6 +84,7 @@ def shows_degree_sweep(found):
     assert np.all(np.diff(measure(found, "rmse")) < 0)
     assert np.argmin(measure(found, "test_rmse")) in (1, 2)
     assert set(measure(found, "n_rows")) == {25}
+    assert "lowest for polynomial, degree = 5." in Path("out/report.html").read_text()
 
 
 def shows_nonlinear(found):
@@ -95,6 +96,8 @@ def shows_nonlinear(found):
 def shows_robust(found):
     plain, robust = (abs(params["c1"] - 2) for params in measure(found, "params"))
     assert robust < plain / 3
+    assert measure(found, "parameter_error")[0] == pytest.approx(plain / 2)
+    assert measure(found, "method") == ["qr", "trust_region"]
 
 
 def shows_groups(found):
@@ -115,6 +118,14 @@ def test_shipped_config_shows_its_point_and_repeats(path):
     numbers = ("results.json", "results.csv", "fits/*")
     assert contents("out", *numbers) == contents("again", *numbers)
     assert "data:image/png" in Path("out/report.html").read_text()
+
+
+def test_the_demo_runs_twice_and_names_the_methods_that_agree():
+    for number in (1, 2):
+        done = jaxlsq("run", ROOT / "configs/quickstart.toml", "--set", "report.figures=0")
+        assert done.status == 0, done
+        assert re.match(r"The methods agree.*\s+normal +qr +svd +gradient\n", done.out)
+        assert Path(f"runs/quickstart-00{number}/report.html").exists()
 
 
 def test_shipped_schema_is_current():
@@ -173,6 +184,7 @@ def test_earlier_results_are_replaced_only_when_asked():
     assert Path("out/fits/mine.json").exists()
 
     Path("results.csv").write_text("mine")
+    assert "is a file" in refusal("run", "test.toml", "--out", "results.csv")
     assert "no run wrote it" in refusal("run", "test.toml", "--out", ".", "--overwrite")
     assert Path("results.csv").read_text() == "mine"
 

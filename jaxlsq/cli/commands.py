@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from jaxlsq import __version__
+from jaxlsq.cli import process
 from jaxlsq.cli.flags import Columns, Modelling, Reading, Solving, Writing, grouped
 from jaxlsq.cli.output import show, tell
 
@@ -77,6 +78,7 @@ def fit(
     jaxlsq fit scan.txt --x 1 --y 2 --model "gaussian() + polynomial(1)"
     jaxlsq fit homes.xlsx --model "price ~ area + C(city)" --save fit.json
     """
+    process.prepare()
     from jaxlsq.cli.fitting import Request
 
     request = Request(file, columns, modelling, solving, reading, writing, by)
@@ -108,6 +110,7 @@ def compare(
     jaxlsq compare data.csv --x year --y level --model "polynomial(3)"
     jaxlsq compare data.csv --x 1 --y 2 --optimizer adam --learning-rate 0.1
     """
+    process.prepare()
     from jaxlsq.cli.fitting import Request
 
     request = Request(file, columns, modelling, solving, reading, writing)
@@ -127,7 +130,7 @@ def predict(
     interval: Annotated[str | None, typer.Option(help="confidence or prediction.")] = None,
     sigma: Annotated[
         str | None,
-        typer.Option(metavar="COLUMN", help="Of the new rows, after a weighted fit; or a number."),
+        typer.Option(metavar="COLUMN", help="Of the new rows, if not as fitted; or a number."),
     ] = None,
     level: Annotated[float, typer.Option(help="Of the interval.")] = 0.95,
     model: Annotated[
@@ -140,13 +143,10 @@ def predict(
     \b
     jaxlsq predict fit.json new.csv --interval prediction > predicted.csv
     """
+    process.prepare()
     from jaxlsq.cli.predicting import predictions
 
-    show(
-        predictions(saved_fit, file, reading, x, model, interval, sigma, level, as_json).rstrip(
-            "\n"
-        )
-    )
+    show(predictions(saved_fit, file, reading, x, model, interval, sigma, level, as_json))
 
 
 @app.command()
@@ -170,12 +170,11 @@ def run(
     jaxlsq run configs/quickstart.toml
     jaxlsq run configs/degree_sweep.toml --set seed=1 --out runs/second
     """
-    from jaxlsq.cli import cache
+    process.prepare()
     from jaxlsq.experiments.config import read_config
     from jaxlsq.experiments.runner import run_experiment
 
     experiment = read_config(config, overrides or ())
-    cache.keep_compiled_programs()
     done = run_experiment(experiment, out, overwrite, tell)
     show(f"{done.text}\n\nReport: {done.folder / 'report.html'}")
     raise typer.Exit(done.status)

@@ -13,14 +13,14 @@ from jaxlsq.api.options import DESCENT_ONLY
 from jaxlsq.api.result import Fit
 from jaxlsq.api.saved_values import is_formula
 from jaxlsq.api.saving import save
-from jaxlsq.cli import cache, flags
+from jaxlsq.cli import flags
 from jaxlsq.cli.output import check_target, show, tell
 from jaxlsq.errors import InputError
 from jaxlsq.experiments import figures, fitting, records
 from jaxlsq.experiments.dataset import Dataset, Roles, named_parameters
 from jaxlsq.experiments.model_text import blaming, code_file, parse_model
 from jaxlsq.experiments.optimizers import make_optimizer
-from jaxlsq.experiments.tables import Table, read_chunks, read_table
+from jaxlsq.experiments.tables import ReadOptions, Table, read_chunks, read_table
 
 SELECTED_ABOVE = 4 << 20  # bytes of a file that is worth opening twice, to skip unused columns
 STREAMED_ABOVE = 512 << 20
@@ -43,7 +43,6 @@ class Request:
         check_target(writing.plot, writing.overwrite, file, writing.save or file)
         if writing.plot and writing.plot.suffix.lower() not in _FIGURES:
             raise InputError(f"--plot must end in one of {', '.join(_FIGURES)}.")
-        cache.keep_compiled_programs()
         self.file, self.writing, self.reading = file, writing, flags.given(reading)
         self.options = _options(flags.given(modelling, solving))
         text = self.options.pop(
@@ -82,7 +81,11 @@ class Request:
                 fit = fitting.fit_dataset(self.model, self._whole(), **options)
         show(records.as_json(fitting.record(fit)) if self.writing.json else fitting.text(fit))
         self._write(fit)
-        return int(not fitting.succeeded(fit, options))
+        if fitting.succeeded(fit, options):
+            return 0
+        if any(self.head.units.get(x, "").endswith(ReadOptions.date_origin) for x in self.roles.x):
+            tell("Dates count from 1970, far from the data. Try --date-origin with the first date.")
+        return 1
 
     def compare(self, methods: list[str] | None) -> int:
         chosen = [name.strip() for name in ",".join(methods).split(",")] if methods else None

@@ -9,12 +9,12 @@ import numpy as np
 from jaxlsq.api.result import Fit
 from jaxlsq.api.saved_values import is_formula
 from jaxlsq.api.saving import read_document, restore
-from jaxlsq.cli import cache, flags
+from jaxlsq.cli import flags
 from jaxlsq.cli.fitting import naming_flags, noise_key
 from jaxlsq.cli.output import tell
 from jaxlsq.errors import InputError
 from jaxlsq.experiments import fitting, records
-from jaxlsq.experiments.dataset import mentioned
+from jaxlsq.experiments.dataset import labels, mentioned
 from jaxlsq.experiments.model_text import blaming, code_file, parse_model
 from jaxlsq.experiments.tables import Table, read_table
 
@@ -32,7 +32,6 @@ def predictions(
 ) -> str:
     if sigma and interval != "prediction":
         raise InputError("--sigma describes new rows, so it needs --interval prediction.")
-    cache.keep_compiled_programs()
     document = read_document(saved)
     fit = restore(document, saved, model and parse_model(model))
     if fit.description.reading.outputs != ((), False):
@@ -43,24 +42,41 @@ def predictions(
         tell(table.description)
         names, x = _predictors(fit, table, keys, fitted.get("x"))
         columns = {name: table[name] for name in names}
-        key = noise_key(sigma, table)
-        noise = table.numbers(key) if isinstance(key, str) else key
+        noise = _new_noise(table, sigma, fitted) if interval == "prediction" else {}
         if fit.shape:
-            columns = {fitted.get("by"): table[fitted.get("by") or "group"]} | columns
+            by = fitted.get("by") or "group"
+            columns = {by: labels(table, by)} | columns
 
     headings = ["prediction", *["low", "high"] * bool(interval)]
     found = np.full((len(headings), table.n_rows), np.nan)
     with blaming(code_file(model or "")):
         for member, rows in _rows_by_fit(fit, next(iter(columns.values()))):
             part = {n: c[rows] for n, c in x.items()} if isinstance(x, dict) else x[rows]
-            spread = noise[rows] if isinstance(noise, np.ndarray) else noise
-            bounds = member.interval(part, interval, level, sigma=spread) if interval else ()
+            spread = {
+                role: value[rows] if np.ndim(value) else value for role, value in noise.items()
+            }
+            bounds = member.interval(part, interval, level, **spread) if interval else ()
             found[:, rows] = [member.predict(part), *bounds]
     shown = {f"{name} (x)" if name in headings else name: c for name, c in columns.items()}
     shown |= dict(zip(headings, found, strict=True))
     if as_json:
         return records.as_json(shown)
     return records.as_csv(list(shown), zip(*(c.tolist() for c in shown.values()), strict=True))
+
+
+def _new_noise(table: Table, sigma: str | None, fitted: dict[str, Any]) -> dict[str, Any]:
+    """From --sigma, or else from the number or column that weighted the fit."""
+    keys = {"sigma": noise_key(sigma, table)} if sigma else fitted
+    noise = {}
+    for role in ("sigma", "weights"):
+        if isinstance(key := keys.get(role), str) and not (sigma or key in table):
+            raise InputError(
+                f"The fit was weighted by the column {key!r}, which {table.source} lacks. Add it, "
+                "or give the standard deviation of the new rows with --sigma."
+            )
+        if key is not None:
+            noise[role] = table.numbers(key) if isinstance(key, str) else key
+    return noise
 
 
 def _predictors(
@@ -92,7 +108,7 @@ def _rows_by_fit(fit: Fit, groups: np.ndarray) -> list[tuple[Fit, Any]]:
     if not fit.shape:
         return [(fit, slice(None))]
     members = dict(fitting.members(fit))
-    labels = np.array([fitting.label(group) for group in groups])
-    if unknown := sorted(set(labels.tolist()) - members.keys()):
+    names = np.array([fitting.label(group) for group in groups])
+    if unknown := sorted(set(names.tolist()) - members.keys()):
         raise InputError(f"There is no fit for the group {unknown[0]!r}.")
-    return [(members[label], labels == label) for label in np.unique(labels)]
+    return [(members[name], names == name) for name in np.unique(names)]

@@ -154,7 +154,7 @@ def _fitted(cell: Cell, inputs: Inputs, folder: RunFolder, draws: bool) -> dict[
             "optimizer": next(iter(optimizers.values()), None),
         }
         best = fitting.fit_dataset(model, inputs.train, **options)
-        fits, details = {next(iter(optimizers), methods[0]): best}, {}
+        fits, details = {next(iter(optimizers), best.method): best}, {}
         unfinished = "budget spent" if fitting.succeeded(best, options) else "not converged"
         result = {
             "outcome": "converged" if np.all(best.converged) else unfinished,
@@ -164,18 +164,19 @@ def _fitted(cell: Cell, inputs: Inputs, folder: RunFolder, draws: bool) -> dict[
         }
 
     result["data"], result["fits"], result["figures"] = _described(cell, inputs), [], {}
-    result["columns"] = inputs.roles.columns
-    truth = _truth(cell.config, best)
+    result["columns"], result["methods"] = inputs.roles.columns, list(fits)
+    truth, synthetic = _truth(cell.config, best), cell.config.data.synthetic
+    exact = synthetic is not None and synthetic.is_exact
     read_options = cell.config.data.read.model_dump(exclude_none=True)
     for at, (method, fit) in enumerate(fits.items(), 1):
         file = f"fits/{cell.id}-{at}-{fit.method}.json"
         save(fit, folder.place(file), metadata=inputs.roles.metadata(read_options))
         for group, member in fitting.members(fit):
             entry = details.get(method) or records.fit_record(member) | {"method": method}
-            entry |= {"group": group, "file": file, **_scores(member, inputs, truth)}
+            entry |= {"group": group, "file": file, **_scores(member, inputs, truth, exact)}
             result["fits"].append(entry)
     if draws:
-        drawn = {"fit": figures.fit_figure(best, inputs.roles, inputs.table.units)}
+        drawn = {"fit": figures.fit_figure(best, inputs.roles, inputs.table.units, inputs.test)}
         if comparison is not None and comparison.distances:
             drawn["convergence"] = figures.convergence_figure(comparison)
         for kind, figure in drawn.items():
@@ -203,7 +204,7 @@ def _truth(config: Config, fit: Fit) -> np.ndarray | None:
     return np.concatenate([np.ravel(synthetic.params[name]) for name in fit.names])
 
 
-def _scores(fit: Fit, inputs: Inputs, truth: np.ndarray | None) -> dict[str, Any]:
+def _scores(fit: Fit, inputs: Inputs, truth: np.ndarray | None, exact: bool) -> dict[str, Any]:
     true = [None] * len(fit.labels) if truth is None else truth
     columns = zip(fit.labels, fit.values, fit.errors, true, strict=True)
     keys = ("parameter", "estimate", "stderr", "true")
@@ -211,9 +212,12 @@ def _scores(fit: Fit, inputs: Inputs, truth: np.ndarray | None) -> dict[str, Any
     with np.errstate(all="ignore"):
         if truth is not None:
             scale = np.where(truth != 0, np.abs(truth), np.abs(truth).max() or 1)
-            worst = np.nan_to_num(np.max(np.abs(fit.values - truth) / scale), nan=1)
-            eps = np.finfo(fit.values.dtype).eps
-            scores["correct_digits"] = 0.0 - np.log10(np.clip(worst, eps, 1))
+            worst = np.max(np.abs(fit.values - truth) / scale)
+            if exact:  # only then is the error the method's own
+                bounded = np.clip(np.nan_to_num(worst, nan=1), np.finfo(fit.values.dtype).eps, 1)
+                scores["correct_digits"] = 0.0 - np.log10(bounded)
+            else:
+                scores["parameter_error"] = worst
         if (test := inputs.test) is not None:
             _, x, y = fit.description.model.adapted(test.x, test.y)
             # Rows with a gap are left out, as in the fit; any other NaN must spoil the score.

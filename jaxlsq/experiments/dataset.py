@@ -93,7 +93,8 @@ class Roles:
         dates = {
             n: str(read_options[n]) for n in ("date_unit", "date_origin") if read_options.get(n)
         }
-        return {"x": list(self.x), "y": self.y, "by": self.by, "read": dates}
+        roles = {role: getattr(self, role) for role in ("y", "by", "sigma", "weights")}
+        return {"x": list(self.x), **roles, "read": dates}
 
     def dataset(self, table: Table, model: Model, parameters: Collection[str] = ()) -> Dataset:
         noise: dict[str, Any] = {
@@ -111,7 +112,21 @@ class Roles:
             others = [name for name in table.names if name not in [*self.columns, *parameters]]
             x |= dict.fromkeys(others, np.broadcast_to(np.nan, table.n_rows))
         y = None if self.y is None else table.numbers(self.y)
-        return Dataset(x, y, noise, None if self.by is None else table[self.by], table.n_rows)
+        return Dataset(
+            x, y, noise, None if self.by is None else labels(table, self.by), table.n_rows
+        )
+
+
+def labels(table: Table, key: Key) -> np.ndarray:
+    """The group of each row."""
+    column = table[key]
+    gaps = np.isnan(column) if column.dtype.kind == "f" else ~column.astype(bool)
+    if gaps.any():
+        raise InputError(
+            f"{table.source}: row {gaps.argmax() + 1} of the data has no group in column "
+            f"{table.resolve(key)!r}. Give every row one."
+        )
+    return column
 
 
 def named_parameters(options: Mapping[str, Any]) -> set[str]:

@@ -11,19 +11,14 @@ import numpy as np
 from jaxlsq.api.comparison import Comparison
 from jaxlsq.api.result import Fit
 from jaxlsq.experiments import fitting, results
-from jaxlsq.experiments.dataset import Roles
-from jaxlsq.report.plots.drawing import DATA, label, legend
+from jaxlsq.experiments.dataset import Dataset, Roles
+from jaxlsq.experiments.records import METRICS
+from jaxlsq.report.plots.drawing import DATA, label, legend, thinned
 
 _MOST_PANELS = 12
 _MOST_NAMED_GROUPS = 40
 _MOST_LINES = 40
-_TITLES = {
-    "correct_digits": "correct digits in the worst parameter",
-    "digits": "digits shared with the reference method",
-    "rmse": "RMSE on the fitted rows",
-    "test_rmse": "RMSE on the held-out rows",
-    "r_squared": "R²",
-}
+_PLOTTED = ("correct_digits", "parameter_error", "digits", "rmse", "test_rmse")
 
 
 def rendered(figure: Any, kind: str = "png") -> bytes:
@@ -32,7 +27,9 @@ def rendered(figure: Any, kind: str = "png") -> bytes:
     return buffer.getvalue()
 
 
-def fit_figure(fit: Fit, roles: Roles, units: Mapping[str, str]) -> Any:
+def fit_figure(
+    fit: Fit, roles: Roles, units: Mapping[str, str], held_out: Dataset | None = None
+) -> Any:
     if fit.shape:
         return _groups_figure(fit, str(roles.by))
 
@@ -45,7 +42,17 @@ def fit_figure(fit: Fit, roles: Roles, units: Mapping[str, str]) -> Any:
     across = roles.x[0] if bottom.get_xlabel() == "x" else bottom.get_xlabel()
     label(top, y=named(roles.y or getattr(fit.description.model, "response", "y")))
     label(bottom, named(across))
+    if held_out is not None and list(roles.x) == [across] and held_out.y is not None:
+        x = held_out.x[across] if isinstance(held_out.x, dict) else held_out.x
+        _add_held_out(top, x, held_out.y)
     return figure
+
+
+def _add_held_out(ax: Any, x: np.ndarray, y: np.ndarray) -> None:
+    rows, shown = thinned(x, y), ax.get_legend()
+    (handle,) = ax.plot(x[rows], y[rows], "o", color="C0", markersize=3.5, fillstyle="none")
+    entries = zip(shown.legend_handles, (text.get_text() for text in shown.texts), strict=True)
+    legend(ax, [*entries, (handle, "held out")])
 
 
 def convergence_figure(comparison: Comparison) -> Any:
@@ -61,7 +68,7 @@ def sweep_figures(
     if not outcomes[0]["settings"]:
         return
     present = results.present_metrics(outcomes)
-    for metric in metrics or [name for name in present if "digits" in name or "rmse" in name]:
+    for metric in metrics or _PLOTTED:
         if metric in present:
             yield metric, _sweep_figure(outcomes, metric)
 
@@ -102,7 +109,9 @@ def _sweep_figure(outcomes: results.Outcomes, metric: str) -> Any:
         rest = [f"{short[key]} = {settings[key]}" for key in others]
         for fit in outcome["fits"]:
             if fit.get(metric) is not None:
-                line = (outcome["name"], fit["method"], fit["group"] or "", *rest)
+                # A lone method is part of the model's line, even where "auto" changes its choice.
+                method = fit["method"] if len(outcome["methods"]) > 1 else ""
+                line = (outcome["name"], method, fit["group"] or "", *rest)
                 lines[line].append((settings[first], fit[metric]))
     values = [outcome["settings"][first] for outcome in outcomes]
     numeric = all(type(value) in (int, float) for value in values)
@@ -119,7 +128,7 @@ def _sweep_figure(outcomes: results.Outcomes, metric: str) -> Any:
         style = ("o-", "s--", "^:", "D-.")[styles.setdefault(parts[1:], len(styles)) % 4]
         placed = sorted((at if numeric else places.index(str(at)), y) for at, y in points)
         (handle,) = ax.plot(*zip(*placed, strict=True), style, color=f"C{colour}", markersize=4)
-        entries.append((handle, ", ".join(parts)))
+        entries.append((handle, ", ".join(filter(None, parts))))
     if not numeric:
         ax.set_xticks(range(len(places)), [place[:30] for place in places], parse_math=False)
     elif _spans_decades(values):
@@ -128,7 +137,7 @@ def _sweep_figure(outcomes: results.Outcomes, metric: str) -> Any:
         ax.xaxis.get_major_locator().set_params(integer=True)
     if "digits" not in metric and _spans_decades([y for line in lines.values() for _, y in line]):
         ax.set_yscale("log")
-    label(ax, short[first], _TITLES.get(metric, metric))
+    label(ax, short[first], METRICS[metric][1])
     if len(entries) > 1:
         legend(ax, entries)
     return figure

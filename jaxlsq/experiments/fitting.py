@@ -57,12 +57,10 @@ def record(fit: Fit) -> dict[str, Any]:
 def text(fit: Fit) -> str:
     if not fit.shape:
         return fit.summary()
-    rows = [("group", "rows", *fit.labels, "")]
+    rows = [("group", "rows", *(text for name in fit.labels for text in (name, "+/-")), "")]
     for name, member in members(fit)[:_MOST_GROUPS_SHOWN]:
         pairs = zip(member.values, member.errors, strict=True)
-        cells = [
-            f"{summary.format_estimate(value, error)} +/- {error:.3g}" for value, error in pairs
-        ]
+        cells = [text for v, e in pairs for text in (summary.format_estimate(v, e), f"{e:.3g}")]
         remark = "" if member.converged else member.status.name.lower().replace("_", " ")
         rows.append((name, str(member.n_rows), *cells, remark))
     more = len(fit.groups) - _MOST_GROUPS_SHOWN

@@ -40,6 +40,8 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claimed(self, manifest: dict[str, Any], overwrite: bool) -> Iterator[None]:
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file. Give --out a folder.")
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock")
         try:

@@ -12,7 +12,17 @@ import numpy as np
 from jaxlsq.api.comparison import Comparison
 from jaxlsq.api.result import Fit
 
-METRICS = ("correct_digits", "digits", "rmse", "test_rmse", "r_squared", "cost", "steps")
+# Each metric's heading in a table, and its label on an axis.
+METRICS = {
+    "correct_digits": ("correct digits", "correct digits in the worst parameter"),
+    "parameter_error": ("parameter error", "largest relative error in a parameter"),
+    "digits": ("digits shared", "digits shared with the reference method"),
+    "rmse": ("RMSE", "RMSE on the fitted rows"),
+    "test_rmse": ("held-out RMSE", "RMSE on the held-out rows"),
+    "r_squared": ("R-squared", "R²"),
+    "cost": ("cost", "cost"),
+    "steps": ("steps", "steps"),
+}
 _MEASURES = ("n_rows", "n_dropped", "dof", "rank", "rss", "rmse", "r_squared", "cost", "steps")
 
 

@@ -13,11 +13,11 @@ CRASHED = ("bad input", "error")
 _PHRASES = {
     "agree": "the methods agree in {}",
     "disagree": "the methods disagree in {}",
-    "converged": "{} converged",
-    "not converged": "{} did not converge",
-    "budget spent": "{} used up the steps allowed",
-    "bad input": "{} had bad input",
-    "error": "{} failed with an error",
+    "converged": "the fit converged in {}",
+    "not converged": "the fit did not converge in {}",
+    "budget spent": "the steps allowed were used up in {}",
+    "bad input": "the input was bad in {}",
+    "error": "there was an error in {}",
 }
 _PARAMETER = ("parameter", "estimate", "stderr", "true")
 _MEASURES = ("converged", "n_rows", "dof", "rss", *METRICS, "gradient_norm")
@@ -27,8 +27,29 @@ def verdict(outcomes: Outcomes) -> str:
     if len(outcomes) == 1:
         return outcomes[0]["message"]
     counts = collections.Counter(outcome["outcome"] for outcome in outcomes)
-    parts = [phrase.format(counts[kind]) for kind, phrase in _PHRASES.items() if counts[kind]]
-    return f"Of {len(outcomes)} cells, {'; '.join(parts)}."
+    total = len(outcomes)
+    text = "; ".join(
+        phrase.format(f"{counts[kind]} of {total} cases" if len(counts) > 1 else "every case")
+        for kind, phrase in _PHRASES.items()
+        if counts[kind]
+    )
+    text = f"{text[0].upper()}{text[1:]}."
+    if (best := best_held_out(outcomes)) is not None:
+        text += f" The held-out error is lowest for {heading(best)}."
+    return text
+
+
+def best_held_out(outcomes: Outcomes) -> dict[str, Any] | None:
+    """The sound cell that predicts best, if all were scored on the same rows."""
+    if any(key == "seed" or key.split(".")[0] == "data" for key in outcomes[0]["settings"]):
+        return None
+    scored = [
+        (fit["test_rmse"], at)
+        for at, outcome in enumerate(outcomes)
+        for fit in outcome["fits"]
+        if outcome["outcome"] in SOUND and fit.get("test_rmse") is not None
+    ]
+    return outcomes[min(scored)[1]] if scored else None
 
 
 def exit_status(outcomes: Outcomes, check: bool) -> int:
@@ -60,7 +81,9 @@ def overview(outcomes: Outcomes) -> list[list[str]]:
     metrics = [name for name in present_metrics(outcomes) if name != "cost"]
     grouped = any(fit["group"] is not None for outcome in outcomes for fit in outcome["fits"])
     labels = ["method", *["group"] * grouped]
-    rows = [["model", *short_keys(keys).values(), *labels, *metrics, "outcome"]]
+    rows = [
+        ["model", *short_keys(keys).values(), *labels, *(METRICS[m][0] for m in metrics), "outcome"]
+    ]
     for outcome in outcomes:
         settings = [str(outcome["settings"][key]) for key in keys]
         for fit in outcome["fits"] or [{}]:
@@ -71,7 +94,9 @@ def overview(outcomes: Outcomes) -> list[list[str]]:
 
 
 def _shown(metric: str, value: float | None) -> str:
-    return "" if value is None else f"{value:.1f}" if "digits" in metric else f"{value:.6g}"
+    if value is None:
+        return ""
+    return format(value, ".1f" if "digits" in metric else ".3g" if "error" in metric else ".6g")
 
 
 def _state(outcome: dict[str, Any], fit: dict[str, Any]) -> str:

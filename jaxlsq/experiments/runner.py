@@ -124,9 +124,11 @@ def _publish(
     folder.write("results.csv", results.tidy_csv(outcomes))
     if any(outcome["seconds"] for outcome in outcomes):
         folder.write("timings.csv", results.timings_csv(outcomes))
+    featured = results.best_held_out(outcomes) or outcomes[0]
     cells = [
         outcome
         | {
+            "open": _are_few(outcomes) or outcome is featured or not outcome["fits"],
             "heading": results.heading(outcome),
             "sound": outcome["outcome"] in results.SOUND,
             "figures": {k: (folder.path / n).read_bytes() for k, n in outcome["figures"].items()},
@@ -138,10 +140,15 @@ def _publish(
     folder.write("report.html", page)
 
 
+def _are_few(outcomes: list[Any]) -> bool:
+    """Whether to show every cell in full."""
+    return len(outcomes) <= _MOST_SUMMARIES and not outcomes[0]["settings"]
+
+
 def _run(folder: RunFolder, outcomes: list[Any], check: bool) -> Run:
     if len(outcomes) == 1:
         parts = [outcomes[0]["summary"]]
-    elif len(outcomes) <= _MOST_SUMMARIES and not outcomes[0]["settings"]:
+    elif _are_few(outcomes):
         parts = [f"== {results.heading(o)} ==\n{o['summary']}" for o in outcomes]
     else:
         parts = [summary.table(results.overview(outcomes))]

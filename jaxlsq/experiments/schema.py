@@ -12,7 +12,7 @@ from jaxlsq.experiments.tables import ReadOptions
 from jaxlsq.problem.losses import LOSSES
 
 MOST_ROWS = 100_000_000
-_LOSSES = tuple(LOSSES)
+_LOSSES, _METRICS = tuple(LOSSES), tuple(METRICS)
 
 Column = str | int
 Values = dict[str, float | list[float]]
@@ -20,7 +20,7 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 Method = Literal[METHODS]  # type: ignore[valid-type]
 Loss = Literal[_LOSSES]  # type: ignore[valid-type]
-Metric = Literal[METRICS]  # type: ignore[valid-type]
+Metric = Literal[_METRICS]  # type: ignore[valid-type]
 
 
 class Section(BaseModel):
@@ -62,6 +62,10 @@ class Synthetic(Section):
     """Further noise, as a share of the true y."""
     outliers: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The share of rows that are pushed up by 10 to 30 standard deviations."""
+
+    @property
+    def is_exact(self) -> bool:
+        return not (self.noise or self.relative_noise)
 
 
 class Data(Section):

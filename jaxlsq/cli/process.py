@@ -1,14 +1,37 @@
-"""Keeping compiled programs between commands. This is the only global JAX setting we make."""
+"""Settings of the whole process, which only the command may make. Both are there for speed."""
 
-import jax
-import platformdirs
+import atexit
+import gc
+import sys
 
 from jaxlsq.cli.output import tell
 
 MOST_BYTES = 256 << 20
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
-def keep_compiled_programs() -> None:
+def prepare() -> None:
+    """Call this before importing anything that imports JAX."""
+    if "jax" not in sys.modules:
+        _import_without_collecting()
+    _keep_compiled_programs()
+
+
+def _import_without_collecting() -> None:
+    """Looking for garbage among JAX's own objects would take a quarter of a small fit's time."""
+    gc.disable()
+    import jaxlsq.api.comparison  # noqa: F401
+
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.enable()
+    atexit.register(gc.freeze)
+
+
+def _keep_compiled_programs() -> None:
+    import jax
+    import platformdirs
+
     settings = jax.config.values
     if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
         return  # the user's own choice
