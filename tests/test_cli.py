@@ -135,10 +135,13 @@ def test_predict_keeps_the_date_axis_that_was_fitted():
     new = write("new.csv", day=["2024-01-04", "2024-01-06"], other=[0, 0])
     predicted = jaxlsq("predict", "f.json", new, "--json").json["prediction"]
     assert predicted == pytest.approx([8 / 3, 11 / 3])
+    assert "Warning" not in jaxlsq("predict", "f.json", new).err
+    serial = jaxlsq("predict", "f.json", write("serial.csv", day=[45295, 45297]))
+    assert "takes hours since 2023-12-31, but 'day' holds plain numbers" in serial.err
 
 
 def test_a_failed_fit_on_dates_suggests_a_nearer_origin():
-    write("dates.csv", t=np.datetime64("2024-01-01") + np.arange(40), v=V)
+    write("dates.csv", t=np.arange("2024-01-01", "2024-02-10", dtype="M8[D]"), v=V)
     done = jaxlsq("fit", "dates.csv", *DECAY, "--max-steps", "1")
     assert done.status == 1
     assert "--date-origin" in done.err

@@ -83,7 +83,8 @@ class Request:
         self._write(fit)
         if fitting.succeeded(fit, options):
             return 0
-        if any(self.head.units.get(x, "").endswith(ReadOptions.date_origin) for x in self.roles.x):
+        units = [unit for name, unit in self.head.units.items() if name in self.roles.x]
+        if any(unit.endswith(ReadOptions.date_origin) for unit in units):
             tell("Dates count from 1970, far from the data. Try --date-origin with the first date.")
         return 1
 
@@ -132,7 +133,7 @@ class Request:
 
     def _write(self, fit: Fit, descents: Comparison | None = None) -> None:
         if path := self.writing.save:
-            save(fit, path, metadata=self.roles.metadata(self.reading))
+            save(fit, path, metadata=self.roles.metadata(self.head, self.reading))
         if path := self.writing.plot:
             if descents is None:
                 figure = figures.fit_figure(fit, self.roles, self.head.units)

@@ -41,6 +41,7 @@ def predictions(
         table = read_table(file, **fitted.get("read", {}) | flags.given(reading))
         tell(table.description)
         names, x = _predictors(fit, table, keys, fitted.get("x"))
+        _check_units(table, names, keys is not None, fitted)
         columns = {name: table[name] for name in names}
         noise = _new_noise(table, sigma, fitted) if interval == "prediction" else {}
         if fit.shape:
@@ -62,6 +63,14 @@ def predictions(
     if as_json:
         return records.as_json(shown)
     return records.as_csv(list(shown), zip(*(c.tolist() for c in shown.values()), strict=True))
+
+
+def _check_units(table: Table, names: list[str], renamed: bool, fitted: dict[str, Any]) -> None:
+    """Dates saved as serial numbers, or metres for millimetres, would give wrong predictions."""
+    for name, original in zip(names, fitted.get("x", ()) if renamed else names, strict=False):
+        then, now = fitted.get("units", {}).get(original), table.units.get(name)
+        if then and then != now and (now or " since " in then):
+            tell(f"Warning: the fit takes {then}, but {name!r} holds {now or 'plain numbers'}.")
 
 
 def _new_noise(table: Table, sigma: str | None, fitted: dict[str, Any]) -> dict[str, Any]:

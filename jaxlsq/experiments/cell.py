@@ -170,7 +170,7 @@ def _fitted(cell: Cell, inputs: Inputs, folder: RunFolder, draws: bool) -> dict[
     read_options = cell.config.data.read.model_dump(exclude_none=True)
     for at, (method, fit) in enumerate(fits.items(), 1):
         file = f"fits/{cell.id}-{at}-{fit.method}.json"
-        save(fit, folder.place(file), metadata=inputs.roles.metadata(read_options))
+        save(fit, folder.place(file), metadata=inputs.roles.metadata(inputs.table, read_options))
         for group, member in fitting.members(fit):
             entry = details.get(method) or records.fit_record(member) | {"method": method}
             entry |= {"group": group, "file": file, **_scores(member, inputs, truth, exact)}

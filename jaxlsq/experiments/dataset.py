@@ -88,13 +88,14 @@ class Roles:
         keys = [*self.x, self.y, self.sigma, self.weights, self.x_sigma, self.by]
         return list(dict.fromkeys(key for key in keys if isinstance(key, str)))
 
-    def metadata(self, read_options: Mapping[str, Any]) -> dict[str, Any]:
+    def metadata(self, table: Table, read_options: Mapping[str, Any]) -> dict[str, Any]:
         """What `jaxlsq predict` needs to put a new file on the axes that were fitted."""
         dates = {
             n: str(read_options[n]) for n in ("date_unit", "date_origin") if read_options.get(n)
         }
         roles = {role: getattr(self, role) for role in ("y", "by", "sigma", "weights")}
-        return {"x": list(self.x), **roles, "read": dates}
+        units = {name: table.units[name] for name in self.columns if name in table.units}
+        return {"x": list(self.x), **roles, "units": units, "read": dates}
 
     def dataset(self, table: Table, model: Model, parameters: Collection[str] = ()) -> Dataset:
         noise: dict[str, Any] = {

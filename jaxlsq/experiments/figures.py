@@ -51,8 +51,8 @@ def fit_figure(
 def _add_held_out(ax: Any, x: np.ndarray, y: np.ndarray) -> None:
     rows, shown = thinned(x, y), ax.get_legend()
     (handle,) = ax.plot(x[rows], y[rows], "o", color="C0", markersize=3.5, fillstyle="none")
-    entries = zip(shown.legend_handles, (text.get_text() for text in shown.texts), strict=True)
-    legend(ax, [*entries, (handle, "held out")])
+    entries = zip(shown.legend_handles, shown.texts, strict=True) if shown else ()
+    legend(ax, [*((mark, text.get_text()) for mark, text in entries), (handle, "held out")])
 
 
 def convergence_figure(comparison: Comparison) -> Any:
@@ -103,16 +103,17 @@ def _groups_figure(fit: Fit, by: str) -> Any:
 def _sweep_figure(outcomes: results.Outcomes, metric: str) -> Any:
     short = results.short_keys(list(outcomes[0]["settings"]))
     first, *others = short
-    lines = collections.defaultdict(list)
+    lines: dict[tuple[str, ...], list[Any]] = collections.defaultdict(list)
     for outcome in outcomes:
         settings = outcome["settings"]
         rest = [f"{short[key]} = {settings[key]}" for key in others]
         for fit in outcome["fits"]:
+            # A lone method is part of the model's line, even where "auto" changes its choice.
+            method = fit["method"] if len(outcome["methods"]) > 1 else ""
+            # A line without this metric still takes its colour, so that all the figures match.
+            points = lines[outcome["name"], method, fit["group"] or "", *rest]
             if fit.get(metric) is not None:
-                # A lone method is part of the model's line, even where "auto" changes its choice.
-                method = fit["method"] if len(outcome["methods"]) > 1 else ""
-                line = (outcome["name"], method, fit["group"] or "", *rest)
-                lines[line].append((settings[first], fit[metric]))
+                points.append((settings[first], fit[metric]))
     values = [outcome["settings"][first] for outcome in outcomes]
     numeric = all(type(value) in (int, float) for value in values)
     places = list(dict.fromkeys(map(str, values)))
@@ -126,6 +127,8 @@ def _sweep_figure(outcomes: results.Outcomes, metric: str) -> Any:
         parts = tuple(line[at] for at in varying)
         colour = colours.setdefault(parts[:1], len(colours))
         style = ("o-", "s--", "^:", "D-.")[styles.setdefault(parts[1:], len(styles)) % 4]
+        if not points:
+            continue
         placed = sorted((at if numeric else places.index(str(at)), y) for at, y in points)
         (handle,) = ax.plot(*zip(*placed, strict=True), style, color=f"C{colour}", markersize=4)
         entries.append((handle, ", ".join(filter(None, parts))))
@@ -138,7 +141,7 @@ def _sweep_figure(outcomes: results.Outcomes, metric: str) -> Any:
     if "digits" not in metric and _spans_decades([y for line in lines.values() for _, y in line]):
         ax.set_yscale("log")
     label(ax, short[first], METRICS[metric][1])
-    if len(entries) > 1:
+    if len(lines) > 1:
         legend(ax, entries)
     return figure
 
