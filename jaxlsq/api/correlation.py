@@ -32,7 +32,9 @@ def split_covariance(value: Any, dtype: np.dtype, y_shape: tuple[int, ...]) -> t
     sigma = variances**0.5
     correlation = matrix / sigma / sigma[:, None]
     if concrete and abs(correlation - correlation.T).max() > 1e-6:
-        raise InputError("y_covariance is not symmetric.")
+        raise InputError(
+            "y_covariance is not symmetric. Pass the whole matrix, not a triangle or a factor."
+        )
     return sigma, correlation
 
 
@@ -40,13 +42,22 @@ def correlated(correlation: Any, block: Block) -> Correlated:
     """Leaving a row out means taking its row and column out, not those of the factor."""
     xp, used = namespace(correlation, block), block.weight != 0
     matrix = xp.where(used & used[:, None], correlation, xp.eye(len(used), dtype=correlation.dtype))
-    try:
-        return Correlated(xp.linalg.cholesky(matrix))
-    except np.linalg.LinAlgError:
+    return Correlated(_definite_factor(matrix) if xp is np else xp.linalg.cholesky(matrix))
+
+
+def _definite_factor(matrix: np.ndarray) -> np.ndarray:
+    from scipy.linalg import get_lapack_funcs
+
+    factorize, reciprocal_condition = get_lapack_funcs(("potrf", "pocon"), (matrix,))
+    factor, failed = factorize(matrix, lower=True)
+    # Rounding gives half of all singular matrices a factor, whose last pivot would rule the fit.
+    norm, least = np.linalg.norm(matrix, 1), 8 * np.finfo(matrix.dtype).eps
+    if failed or reciprocal_condition(factor, norm, uplo="L")[0] < least:
         raise InputError(
-            "y_covariance is not positive definite. One estimated from fewer samples than it has "
-            "rows never is; add a little to its diagonal."
-        ) from None
+            "y_covariance is not positive definite. One estimated from no more samples than it "
+            "has rows never is; add a little to its diagonal."
+        )
+    return factor
 
 
 def autoregressive(rho: Any, block: Block) -> Autoregressive:
@@ -74,10 +85,10 @@ def restricted_likelihood_rho(
 
     def deviance(stretched: float) -> float:
         estimate, noise = fit_at(np.tanh(stretched))
-        assert estimate.unit_root is not None
-        scaled = estimate.unit_root * estimate.norms[:, None]  # type: ignore[index]
+        norms = np.asarray(estimate.norms)
+        scaled = np.asarray(estimate.unit_root) * norms[:, None]
         singular = np.linalg.svd(np.nan_to_num(scaled), compute_uv=False)[: estimate.rank]
-        norms = np.asarray(estimate.norms)[~estimate.held]
+        norms = norms[~estimate.held]
         information = 2 * (np.log(norms[norms > 0]).sum() - np.log(singular).sum())
         misfit = estimate.rss if known else estimate.dof * np.log(estimate.rss + estimate.floor**2)
         return float(misfit + log_determinant(noise) + information)

@@ -14,6 +14,7 @@ from jaxlsq.problem.derivatives import value_and_jacobian
 
 RowModel = Callable[[Any], Array]
 _MOST_ADJUSTMENTS = 100
+_GROWTH = 4.0
 
 
 class Correlated(NamedTuple):
@@ -74,9 +75,19 @@ def orthogonal_cost(model: RowModel, block: Block, reverse: bool) -> Array:
     return jnp.sum(jax.vmap(distance)(block, shift))
 
 
+class _Foot(NamedTuple):
+    """For each row, a point on the curve. Lengths are in x's standard deviations."""
+
+    shift: Any
+    slope: Any
+    step: Any  # Gauss-Newton's, towards the nearest point
+    cost: Array
+    rounding: Array  # in the cost
+
+
 def _nearest(model: RowModel, block: Block, reverse: bool) -> tuple[Any, Any]:
     """The shift of each x, and the model's slope there, both in x's standard deviations."""
-    variance = block.weight**2
+    variance, eps = block.weight**2, epsilon(block.y)
 
     def local(x: Any, spread: Any, shift: Any) -> tuple[Array, Any]:
         value, slope = value_and_jacobian(
@@ -84,28 +95,33 @@ def _nearest(model: RowModel, block: Block, reverse: bool) -> tuple[Any, Any]:
         )
         return value, jax.tree.map(lambda part, like: part.reshape(like.shape), slope, shift)
 
-    def improved(state: Any) -> Any:
-        shift, slope, miss, cost, share, _, count = state
+    def foot_at(shift: Any) -> _Foot:
+        value, slope = jax.vmap(local)(block.x, block.spread, shift)
+        miss = block.y - value
         pull = variance * (miss + _dot(slope, shift)) / (1 + variance * _dot(slope, slope))
-        step = jax.tree.map(
-            lambda g, u: (g * per_row(pull, g) - u) * per_row(share, u), slope, shift
-        )
-        trial = jax.tree.map(jnp.add, shift, step)
-        value, trial_slope = jax.vmap(local)(block.x, block.spread, trial)
-        trial_cost = variance * (block.y - value) ** 2 + _dot(trial, trial)
-        noise = 8 * epsilon(cost) * (cost + variance * jnp.abs(miss * block.y))
-        better = (trial_cost <= cost + noise) | (count == 0)
-        new, old = (trial, trial_slope, block.y - value, trial_cost), (shift, slope, miss, cost)
+        step = jax.tree.map(lambda g, u: g * per_row(pull, g) - u, slope, shift)
+        cost = variance * miss**2 + _dot(shift, shift)
+        return _Foot(shift, slope, step, cost, 8 * eps * (cost + variance * abs(miss * block.y)))
+
+    def improved(state: tuple[_Foot, Array, Any]) -> tuple[_Foot, Array, Any]:
+        old, share, count = state
+        new = foot_at(jax.tree.map(lambda u, d: u + d * per_row(share, d), old.shift, old.step))
+        first, length = count == 0, _dot(old.step, old.step)
+        better = (new.cost <= old.cost + old.rounding) | first
+        # Near a crest, Gauss-Newton misjudges the step's length many times over. A secant finds it.
+        used = jnp.clip(1 - _dot(old.step, new.step) / length, 1 / _GROWTH, _GROWTH)
+        moving = share**2 * length > eps**1.25 * (old.cost + variance * block.y**2 * eps**0.5)
+        share = jnp.where(first, 1, jnp.where(moving, share / jnp.where(better, used, 2), 0))
         kept = jax.tree.map(lambda a, b: jnp.where(per_row(better, a), a, b), new, old)
-        moving = jnp.any(
-            _dot(step, step)
-            > epsilon(cost) ** 1.25 * (cost + variance * block.y**2 * epsilon(cost) ** 0.5)
-        )
-        return (*kept, jnp.where(better, share, share / 2), moving | (count == 0), count + 1)
+        return kept, share, count + 1
 
     zeros, none = jax.tree.map(jnp.zeros_like, block.x), jnp.zeros_like(block.y)
-    start = (zeros, zeros, none, none, none + 1, jnp.array(True), 0)
-    return lax.while_loop(lambda s: s[-2] & (s[-1] < _MOST_ADJUSTMENTS), improved, start)[:2]
+    found, _, _ = lax.while_loop(
+        lambda state: jnp.any(state[1] > 0) & (state[2] < _MOST_ADJUSTMENTS),
+        improved,
+        (_Foot(zeros, zeros, zeros, none, none), none + 1, 0),
+    )
+    return found.shift, found.slope
 
 
 def _moved(x: Any, spread: Any, shift: Any) -> Any:
@@ -114,5 +130,5 @@ def _moved(x: Any, spread: Any, shift: Any) -> Any:
 
 def _dot(a: Any, b: Any) -> Array:
     """Row by row."""
-    products = jax.tree.leaves(jax.tree.map(jnp.multiply, a, b))
-    return sum(product.reshape(len(product), -1).sum(axis=1) for product in products)
+    sums = jax.tree.map(lambda a, b: (a * b).reshape(len(a), -1).sum(axis=1), a, b)
+    return jax.tree.reduce(jnp.add, sums)
