@@ -100,6 +100,17 @@ def test_two_predictors_give_a_surface(line):
         line.plot(kind="surface")
 
 
+def test_a_formula_is_drawn_against_its_column_but_never_against_codes_of_levels():
+    table = {"price": Y, "floor area": X, "city": np.tile(["Bern", "Oslo"], 20)}
+    curved = jaxlsq.fit("price ~ `floor area` + I(`floor area`**2)", table)
+    top, bottom = axes(2)
+    along, curve = curved.plot((top, bottom)).lines[1].get_data()
+    assert_allclose(curve, np.polyval(np.polyfit(X, Y, 2), along))
+    assert (bottom.get_xlabel(), top.get_ylabel()) == ("floor area", "price")
+    grouped = jaxlsq.fit("price ~ city", table)
+    assert_allclose(grouped.plot(axes()).lines[0].get_xdata(), grouped.predict(table))
+
+
 def test_maps_leave_failed_fits_blank():
     y = np.arange(1.0, 7).reshape(2, 3, 1) * Y
     y[1, 0] = np.nan

@@ -100,7 +100,9 @@ def _measures(fit: "Fit", influence: "Influence | None") -> list[str]:
             f"F {fit.f_statistic:.6g} (p {_probability(fit.f_p_value)})"
         )
     with contextlib.suppress(InputError):  # there may be no likelihood, or no data to give it
-        lines.append(_named({"log-likelihood": fit.log_likelihood, "AIC": fit.aic, "BIC": fit.bic}))
+        criteria = {"log-likelihood": fit.log_likelihood, "AIC": fit.aic, "BIC": fit.bic}
+        # Models are compared by differences of a few units, however large the values are.
+        lines.append(_named(criteria, 10 if abs(fit.bic) >= 1e4 else 6))
     serial = influence.durbin_watson if influence and influence.normal else None
     lines.append(_named({"AR(1) rho": fit.rho, "Durbin-Watson": serial}, 4))
     return list(filter(None, lines))

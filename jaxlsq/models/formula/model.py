@@ -13,9 +13,8 @@ import numpy as np
 from jaxlsq.errors import InputError
 from jaxlsq.models.base import Binding, Context, Model
 from jaxlsq.models.formula.encoding import Factor, Table, levels_in_use, to_plain, too_wide
-from jaxlsq.models.formula.table import (
-    column_names,
-)
+from jaxlsq.models.formula.factors import code_of, columns_in
+from jaxlsq.models.formula.table import column_names
 from jaxlsq.models.formula.terms import MOST_COLUMNS, full_rank, parsed
 
 INTERCEPT = "Intercept"
@@ -58,6 +57,18 @@ class Formula(Model):
         levels = self._known_levels()
         table = Table(x, list(levels), self.state, strict=False)
         return self._encoded({code: table.factor(code, levels) for code in levels}, table, True)
+
+    def plain_columns(self, x: Any) -> dict[str, Any] | None:
+        """The table behind an encoded x, if each of its columns is a numeric factor by itself."""
+        levels = self._known_levels()
+        codes = {name: code_of(name) for code in levels for name in columns_in(code)}
+        if not self.has_categories and all(code in levels for code in codes.values()):
+            return {name: x[code] for name, code in codes.items()}
+        return None
+
+    @property
+    def has_categories(self) -> bool:
+        return any(known is not None for known in self._known_levels().values())
 
     def bind(self, context: Context) -> Binding:
         levels, columns = self._known_levels(), self.columns or {}

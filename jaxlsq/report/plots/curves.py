@@ -28,7 +28,7 @@ _MOST_OUTPUTS = 10
 def plot_fit(fit: "Fit", ax: Any = None, *, level: float | None = 0.95) -> Any:
     """Returns the upper axes. `ax` is a pair, or one that gives up a strip to the residuals.
 
-    With several predictors, y is drawn against the prediction. `level=None` omits the band.
+    Without one numeric predictor, y is drawn against the prediction. `level=None` omits the band.
     """
     data = Drawn.of(fit)
     top, bottom = _panels(ax)
@@ -58,7 +58,7 @@ def plot_fit(fit: "Fit", ax: Any = None, *, level: float | None = 0.95) -> Any:
             entries += [(band, f"{100 * level:g}% confidence")][:single]
     level_line(bottom)
     failed = "" if fit.converged else "Not converged: "
-    label(top, y="y", title=f"{failed}{fit.description.model}")
+    label(top, y=data.response, title=f"{failed}{fit.description.model}")
     label(bottom, data.names[0] if is_curve else "prediction", "residual")
     if len(entries) > 1:
         legend(top, entries)
@@ -87,7 +87,7 @@ def plot_components(fit: "Fit", ax: Any = None) -> Any:
             values = np.broadcast_to(np.ravel(term(x, **fit.params)), along.shape)[order]
         color = f"C{(0, 2, 4, 9, 8, 5, 6, 7)[at % 8]}"
         entries.append((ax.plot(along, values, "--", color=color, linewidth=1.2)[0], str(term)))
-    label(ax, data.names[0], "y")
+    label(ax, data.names[0], data.response)
     legend(ax, entries)
     return ax
 

@@ -1,6 +1,6 @@
 """A fit's data, arranged for drawing."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 class Drawn(NamedTuple):
     """Values are (rows, real outputs), and NaN on the rows that the fit left out."""
 
-    x: Any  # as the model takes it
+    x: Any  # what the predictors are columns of
+    encode: Callable[[Any], Any]  # from such an x to the one that the model takes
     names: list[str]  # of the predictors
     predictors: list[np.ndarray]
     y: np.ndarray
@@ -24,6 +25,7 @@ class Drawn(NamedTuple):
     sigma: np.ndarray | None
     x_sigma: np.ndarray | None  # where there is one predictor
     outputs: list[str]
+    response: str
 
     @staticmethod
     def of(fit: "Fit") -> "Drawn":
@@ -39,16 +41,17 @@ class Drawn(NamedTuple):
             left_out |= ~(noise > 0)
             sigma = noise if source.noise_name == "sigma" else None
         y, residuals = (np.where(left_out, np.nan, values) for values in (y, residuals))
-        names, predictors = _predictors(source.x)
+        x, encode, response = _as_given(fit.description.model, source.x)
+        names, predictors = _predictors(x)
         x_sigma = jax.tree.leaves(source.spread)
-        bars = np.ravel(x_sigma) if len(predictors) == 1 and x_sigma else None
+        bars = np.ravel(x_sigma) if len(predictors) == len(x_sigma) == 1 else None
         shape, is_complex = reading.outputs
         outputs = [
-            f"{part}y{list(index) if np.prod(shape) > 1 else ''}"
+            f"{part}{response}{list(index) if np.prod(shape) > 1 else ''}"
             for index in np.ndindex(shape)
             for part in (("Re ", "Im ") if is_complex else ("",))
         ]
-        return Drawn(source.x, names, predictors, y, residuals, sigma, bars, outputs)
+        return Drawn(x, encode, names, predictors, y, residuals, sigma, bars, outputs, response)
 
     def span(self, predictor: int, count: int) -> np.ndarray:
         """Even steps over the range that was fitted."""
@@ -60,11 +63,27 @@ class Drawn(NamedTuple):
         leaves, tree = jax.tree.leaves(self.x), jax.tree.structure(self.x)
         parts = np.split(np.stack(predictors, 1), np.cumsum([a[0].size for a in leaves])[:-1], 1)
         pairs = zip(parts, leaves, strict=True)
-        return jax.tree.unflatten(tree, [part.reshape(-1, *a.shape[1:]) for part, a in pairs])
+        shaped = [part.reshape(-1, *leaf.shape[1:]) for part, leaf in pairs]
+        return self.encode(jax.tree.unflatten(tree, shaped))
 
 
 def as_columns(values: Any) -> np.ndarray:
     return as_real(np.asarray(values)).reshape(len(values), -1)
+
+
+def _as_given(model: Any, x: Any) -> tuple[Any, Callable[[Any], Any], str]:
+    """A formula's x is encoded: its columns may be functions of each other, or codes of levels."""
+    if not hasattr(model, "plain_columns"):  # importing Formula to ask would load formulaic
+        return x, _unchanged, "y"
+    response = model.response or "y"
+    if table := model.plain_columns(x):
+        return table, model.encoded, response
+    is_one_number = len(x) == 1 and not model.has_categories and np.ndim(*x.values()) == 1
+    return x if is_one_number else {}, _unchanged, response
+
+
+def _unchanged(x: Any) -> Any:
+    return x
 
 
 def _predictors(x: Any) -> tuple[list[str], list[np.ndarray]]:

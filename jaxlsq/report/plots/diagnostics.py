@@ -11,7 +11,7 @@ from jaxlsq.report.plots.drawing import FLAGGED, GUIDE, label, level_line, new_a
 if TYPE_CHECKING:
     from jaxlsq.api.result import Fit
 
-_MOST_MARKED = 8
+_MOST_MARKED = 5
 
 
 def plot_diagnostics(fit: "Fit", ax: Any = None) -> Any:
@@ -41,9 +41,9 @@ def plot_diagnostics(fit: "Fit", ax: Any = None) -> Any:
         points(panel, across, residuals)
         label(panel, name, "standardised residual")
         panel.plot(across[marked], residuals[marked], "o", color=FLAGGED, markersize=5)
+        panel.locator_params(axis="x", nbins=5)
         for at in marked:
-            place = {"xytext": (4, -3), "textcoords": "offset points"}
-            panel.annotate(str(rows[at]), (across[at], residuals[at]), fontsize="small", **place)
+            _number(panel, rows[at], across[at], residuals[at])
         if across is quantiles:
             panel.axline((0, 0), slope=1, color=GUIDE, linewidth=0.8, zorder=0)
         else:
@@ -52,8 +52,15 @@ def plot_diagnostics(fit: "Fit", ax: Any = None) -> Any:
     return ax
 
 
+def _number(ax: Any, row: int, x: float, y: float) -> None:
+    """On the side towards the middle, so that it stays within the axes."""
+    shift, align = (-5, "right") if x > np.mean(ax.get_xlim()) else (5, "left")
+    place = {"xytext": (shift, 0), "textcoords": "offset points", "ha": align, "va": "center"}
+    ax.annotate(str(row), (x, y), fontsize="small", **place)
+
+
 def _cooks_contour(ax: Any, rank: int) -> None:
-    """Beyond the dashed lines, Cook's distance is above 1."""
+    label(ax, "leverage (dashed: Cook's distance 1)")
     ax.set(xlim=(0, ax.get_xlim()[1]), ylim=ax.get_ylim())
     leverage = np.linspace(0, min(ax.get_xlim()[1], 1), 200)[1:]
     for sign in (-1, 1):

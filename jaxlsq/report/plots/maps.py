@@ -53,6 +53,7 @@ def _image(ax: Any, values: np.ndarray) -> None:
     known = values[np.isfinite(values)]
     low, high = np.percentile(known, (1, 99), method="nearest") if known.size else (0, 1)
     image = ax.imshow(values, vmin=low, vmax=high, aspect="auto", interpolation="nearest")
+    ax.locator_params(integer=True, nbins=6)
     ax.figure.colorbar(image, ax=ax)
 
 

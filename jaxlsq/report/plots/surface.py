@@ -19,8 +19,8 @@ def plot_surface(fit: "Fit", ax: Any = None) -> Any:
     data = Drawn.of(fit)
     if len(data.predictors) != 2 or len(data.outputs) != 1 or not fit.problem.form.rowwise:
         raise InputError(
-            "A surface needs two predictors, one output and rows that do not depend on each "
-            f"other. This fit has {len(data.predictors)} and {len(data.outputs)}."
+            "A surface needs two predictors that are plain numbers, one output, and rows that do "
+            "not depend on each other. plot() draws any fit against its prediction."
         )
     ax = new_axes() if ax is None else ax
     grid = np.meshgrid(data.span(0, _GRID), data.span(1, _GRID))
@@ -32,10 +32,10 @@ def plot_surface(fit: "Fit", ax: Any = None) -> Any:
     if ax.name == "3d":
         ax.plot_surface(*grid, heights, cmap="viridis", alpha=0.7, linewidth=0)
         ax.scatter(*places, y[rows], color=DATA, s=size / 2)
-        ax.set_zlabel("y")
+        ax.set_zlabel(data.response, parse_math=False)
         return ax
     filled = ax.contourf(*grid, heights, levels=24)
     edge = {"edgecolors": "white", "linewidths": 0.6 * (len(rows) < 300)}
     ax.scatter(*places, c=y[rows], s=size, norm=filled.norm, cmap=filled.cmap, **edge)
-    ax.figure.colorbar(filled, ax=ax, label="y")
+    label(ax.figure.colorbar(filled, ax=ax).ax, y=data.response)
     return ax
