@@ -1,7 +1,7 @@
 """A scikit-learn estimator around `fit`. Install it with the `sklearn` extra."""
 
-import inspect
 import tempfile
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ _PER_ROW = ("sigma", "weights", "y_covariance", "x_sigma")
 _DEFAULTS = {"start": None} | {
     name: default for name, default in Options._field_defaults.items() if name not in _PER_ROW
 }
+_ARGUMENTS = {"self": Parameter.empty, "model": None} | _DEFAULTS
 
 
 class Regressor(RegressorMixin, BaseEstimator):
@@ -43,9 +44,11 @@ class Regressor(RegressorMixin, BaseEstimator):
             setattr(self, name, options.get(name, default))
 
     # scikit-learn reads an estimator's parameters from this.
-    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
-        for name, default in ({"self": inspect.Parameter.empty, "model": None} | _DEFAULTS).items()
+    __init__.__signature__ = Signature(  # type: ignore[attr-defined]
+        [
+            Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=value)
+            for name, value in _ARGUMENTS.items()
+        ]
     )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "Regressor":
@@ -55,10 +58,10 @@ class Regressor(RegressorMixin, BaseEstimator):
         else:
             matrix, y = validate_data(self, X, y, y_numeric=True, dtype=np.float64)
             x = self._as_x(matrix)
-        if sample_weight is not None and np.shape(
-            sample_weight := np.asarray(sample_weight)
-        ) not in ((), (len(y),)):
-            raise InputError(f"sample_weight has shape {sample_weight.shape}, not ({len(y)},).")
+        if sample_weight is not None:
+            sample_weight = np.asarray(sample_weight)
+            if sample_weight.shape not in ((), (len(y),)):
+                raise InputError(f"sample_weight has shape {sample_weight.shape}, not ({len(y)},).")
         settings = {name: getattr(self, name) for name in _DEFAULTS if name != "start"}
         options = Options.of(**settings, weights=sample_weight)
         model = linear() if self.model is None else self.model

@@ -1,16 +1,20 @@
 """Leverage, influence and the summary that reports them."""
 
+import os
+import subprocess
+import sys
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from statsmodels.stats.outliers_influence import variance_inflation_factor
-from statsmodels.stats.stattools import durbin_watson
 
 import jaxlsq
 from jaxlsq import InputError, models
 from tests import reference
+
+sm = pytest.importorskip("statsmodels.api")
+outliers_influence = pytest.importorskip("statsmodels.stats.outliers_influence")
 
 
 def problem(rows):
@@ -39,11 +43,12 @@ def test_diagnostics_match_statsmodels(weighted):
     same(ours.standardized_residuals, theirs.resid_studentized_internal)
     same(ours.studentized_residuals, theirs.resid_studentized_external)
     same(ours.cooks_distance, theirs.cooks_distance[0])
-    same(ours.durbin_watson, durbin_watson(peer.resid))
+    same(ours.durbin_watson, sm.stats.durbin_watson(peer.resid))
 
 
 def test_variance_inflation_matches_statsmodels():
     x, y, _ = problem(60)
+    variance_inflation_factor = outliers_influence.variance_inflation_factor
     factors = jaxlsq.fit(models.linear(), x, y).variance_inflation
     same(factors["coef"], [variance_inflation_factor(sm.add_constant(x), at) for at in (1, 2, 3)])
     assert factors["intercept"] == 1
@@ -59,7 +64,7 @@ def test_rows_keep_their_numbers_around_gaps_and_across_blocks(rows):
     used = np.isfinite(y + x[:, 1])
     ours, peer = jaxlsq.fit(models.linear(), x, y), sm.OLS(y[used], sm.add_constant(x[used])).fit()
     same(ours.cooks_distance[used], peer.get_influence().cooks_distance[0])
-    same(ours.durbin_watson, durbin_watson(peer.resid))
+    same(ours.durbin_watson, sm.stats.durbin_watson(peer.resid))
     same(ours.sandwich().errors, peer.HC3_se)
     assert np.isnan(ours.leverage[~used]).all()
     assert list(ours.outliers) == [rows - 2]
@@ -119,6 +124,19 @@ def test_changed_data_is_not_diagnosed():
     assert "not checked for outliers" in fit.summary()
     with pytest.raises(InputError, match="changed since the fit"):
         _ = fit.leverage
+
+
+def test_rows_split_over_devices_are_diagnosed():
+    code = """
+import jax, numpy as np, jaxlsq
+x = np.arange(40, dtype="float32")
+y = x + np.sin(x) + 30 * (x == 33)
+split = jax.NamedSharding(jax.make_mesh((2,), ("rows",)), jax.P("rows"))
+print(jaxlsq.fit("a + b*x", *jax.device_put((x, y), split)))
+"""
+    two = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    summary = subprocess.check_output([sys.executable, "-c", code], text=True, env=two)
+    assert "Outlier: row 33 " in summary
 
 
 def test_the_notebook_shows_the_summary_and_escapes_it():

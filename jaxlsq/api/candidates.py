@@ -42,6 +42,10 @@ class Candidate(NamedTuple):
     options: Options
     encoded: bool
 
+    @property
+    def degree(self) -> int:
+        return self.model.degree if isinstance(self.model, Polynomial) else 0
+
     def job(self, dtype: np.dtype) -> Job:
         model = Prepared(self.model) if self.encoded else self.model
         return Job(model, self.x, self.y, self.start, self.options, dtype)
@@ -69,7 +73,7 @@ class Family:
 
     def __init__(self, members: dict[Hashable, Candidate], dtype: np.dtype) -> None:
         self.members, self.dtype = members, dtype
-        self.largest = max(members.values(), key=lambda one: getattr(one.model, "degree", 0))
+        self.largest = max(members.values(), key=lambda one: one.degree)
         self.job = self.largest.job(dtype)
         self.block = jax.tree.map(np.asarray, self.job.source.load())
 
@@ -94,7 +98,7 @@ class Family:
             if fits[at] is not None and not (self.job.problem.is_linear or one.options.descends):
                 free = fits[at].layout.free_names
                 one = one._replace(start={name: fits[at].params[name] for name in free})
-            for fold in np.flatnonzero(np.isnan(squares[:, at])):
+            for fold in np.flatnonzero(np.isnan(squares[:, at])).tolist():
                 if not failure:
                     squares[fold, at], failure = self._refitted(one, folds.rows(fold))
             error = self._rmse(squares[:, at].sum(), weight)
@@ -110,7 +114,7 @@ class Family:
         scores = {}
         for key, (rank, rss) in zip(self.members, summaries, strict=True):
             # The other degrees differ from the largest only in these two.
-            changed = fit.estimate._replace(rank=rank, rss=max(rss, self._floor))
+            changed = fit.estimate._replace(rank=rank, rss=np.maximum(rss, self._floor))
             value = getattr(dataclasses.replace(fit, estimate=changed), criterion)
             if not failure and rank >= changed.count and not self.job.conventions.known_noise:
                 scores[key] = self._score(rank, rss, math.nan, "It has a parameter for every row.")
@@ -139,7 +143,7 @@ class Family:
         job, sizes = self.job, [len(self.job.start)]
         if len(self.members) > 1:
             count = count_variables(self.block.x, self.largest.model)
-            degrees = [one.model.degree for one in self.members.values()]  # type: ignore[attr-defined]
+            degrees = [one.degree for one in self.members.values()]
             sizes = [math.comb(count + degree, count) for degree in degrees]
         shape = plan(max(map(len, parts)), (len(job.start) + 1) * job.outputs)
         # One call a fold, unless folds are so large that a copy of one would cost memory.

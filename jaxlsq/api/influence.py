@@ -16,6 +16,7 @@ from jaxlsq.execution.borrowed import borrow
 from jaxlsq.execution.chunked import Chunked
 from jaxlsq.execution.resident import Resident
 from jaxlsq.execution.run import run
+from jaxlsq.execution.sharded import Sharded
 from jaxlsq.execution.workers import in_parallel
 from jaxlsq.inference import row_sums
 from jaxlsq.inference.distributions import critical_value
@@ -110,6 +111,11 @@ class Influence:
 def influence(fit: "Fit") -> Influence:
     estimate, loss = fit.estimate, fit.problem.form.loss
     job, problem = with_data(fit, "Diagnostics"), _unbent(fit)
+    # A summary is often printed by one process alone, which must not wait for the others.
+    if isinstance(job.rows, Sharded) and job.rows.mesh.is_multi_process:
+        raise InputError(
+            "Diagnostics need every row in one process; these are spread over several."
+        )
     resistant = problem.form.loss is not loss
     with fit.precision():
         root = estimate.unit_root
@@ -124,12 +130,12 @@ def influence(fit: "Fit") -> Influence:
     return Influence(
         leverage=_frozen(np.minimum(leverage, 1, out=leverage)),
         residuals=residuals,
-        variance=estimate.variance,
+        variance=float(estimate.variance),
         dof=fit.error_dof if loss is SQUARED else None,
         rank=int(estimate.rank),
         rounding=min(1e3 * eps * np.fmax(estimate.condition, 1), eps**0.25),
         normal=not (loss.fixes_noise or exact),
-        resistant=resistant or exact,
+        resistant=bool(resistant or exact),
     )
 
 
@@ -157,7 +163,7 @@ def with_data(fit: "Fit", wanted: str) -> Job:
             "on the data."
         )
     require_covariance(fit)
-    if not np.isfinite(fit.estimate.unit_root).all():  # type: ignore[arg-type]
+    if not np.isfinite(np.asarray(fit.estimate.unit_root)).all():
         raise InputError(f"{wanted} need a fit that succeeded. {fit.message}")
     return job
 
@@ -192,6 +198,8 @@ def _mapped(rows: Resident, *args: Any) -> Any:
 
 def _each_row(job: Job, *args: Any) -> np.ndarray:
     count, rows = job.source.count, job.rows
+    if isinstance(rows, Sharded):
+        rows = Resident(jax.tree.map(np.asarray, job.source.load()), None, rows.size)
     both = np.empty((2, count, job.outputs), job.dtype)
     if isinstance(rows, Chunked):
         size, capacity = rows.plan.block, rows.plan.capacity

@@ -75,6 +75,7 @@ class Recursive:
     """
 
     __slots__ = ("_dropped", "_memory", "_setup")
+    _setup: _Setup
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """Standard errors that hold when the noise differs from row to row in a way nobody modelled."""
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -53,4 +53,5 @@ def with_root(fit: "Fit", root: np.ndarray) -> Estimate:
     user_root = None if estimate.user_root is None else to_user_matrix(fit) @ root
     errors = np.linalg.norm(root if user_root is None else user_root, axis=1)
     stderr = np.where(estimate.held | np.isinf(estimate.stderr), estimate.stderr, errors)
-    return estimate._replace(root=root, user_root=user_root, stderr=stderr)  # type: ignore[arg-type]
+    changes: dict[str, Any] = {"root": root, "user_root": user_root, "stderr": stderr}
+    return estimate._replace(**changes)

@@ -40,7 +40,7 @@ def validated(problem: Problem, folds: Array, sizes: Array) -> tuple[Nested, Arr
     _, after = lax.scan(merged, empty, Factor(folds), reverse=True)
     others = jax.vmap(Factor.merge)(before, after).matrix
     training, scored = (jnp.concatenate([total.matrix[None], part]) for part in (others, folds))
-    fits = lax.map(lambda pair: _nested(problem, *pair, sizes), (training, scored))
+    fits = lax.map(lambda pair: _nested(problem, pair[0], pair[1], sizes), (training, scored))
     whole = jax.tree.map(lambda leaf: leaf[0], fits)
     return whole, jnp.where(fits.rank[1:] < whole.rank, jnp.nan, fits.rss[1:])
 

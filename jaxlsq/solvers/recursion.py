@@ -41,12 +41,14 @@ class Memory(NamedTuple):
     def blank(problem: Problem, y: Any) -> "Memory":
         """`y` is one row of real values."""
         size = len(problem.form.layout.free) + 1
-        empty = Factor(np.zeros((size, size), y.dtype))
-        memory = Memory(empty, empty, Moments(*[np.zeros_like(y)] * 4), None, None)
+        # NumPy's, so that a blank memory made inside a transformation holds no tracer.
+        zeros: Any = functools.partial(np.zeros, dtype=y.dtype)
+        empty = Factor(zeros((size, size)))
+        memory = Memory(empty, empty, Moments(*[zeros(y.shape)] * 4), None, None)
         if problem.domain is None:
             return memory
-        zeros = np.zeros(problem.domain.shape[-1], y.dtype)
-        return memory._replace(x=Moments(*[zeros] * 4), place=np.stack([zeros, zeros]))
+        count = problem.domain.shape[-1]
+        return memory._replace(x=Moments(*zeros((4, count))), place=zeros((2, count)))
 
 
 def placed(problem: Problem, place: Any) -> Problem:
