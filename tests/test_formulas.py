@@ -6,14 +6,15 @@ import time
 import jax
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
-import statsmodels.formula.api as smf
 
 import jaxlsq
 from jaxlsq.models import as_model
 from jaxlsq.models.formula import Formula
 from tests.reference import digits, load_csv, load_json
+
+pl = pytest.importorskip("polars")
+smf = pytest.importorskip("statsmodels.formula.api")
 
 
 @pytest.fixture

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-import statsmodels.api as sm
 from matplotlib.figure import Figure
 
 import jaxlsq
 from jaxlsq.models import linear, polynomial
 from tests.reference import digits
+
+sm = pytest.importorskip("statsmodels.api")
 
 DEGREES = {degree: polynomial(degree) for degree in range(1, 9)}
 RANDOM = np.random.default_rng(0)

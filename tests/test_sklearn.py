@@ -3,6 +3,9 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+
+pytest.importorskip("sklearn")
+
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import jaxlsq
 from jaxlsq import InputError, models
+
+sm = pytest.importorskip("statsmodels.api")
 
 ROWS = 60
 RNG = np.random.default_rng(4)

@@ -1,15 +1,15 @@
 """Profile and bootstrap intervals."""
 
 import jax.numpy as jnp
-import lmfit
 import numpy as np
 import pytest
-import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import jaxlsq
 from jaxlsq import InputError, models
+
+sm = pytest.importorskip("statsmodels.api")
 
 T = np.linspace(0, 3, 30)
 NOISE = np.random.default_rng(2).normal(size=len(T))
@@ -34,6 +34,7 @@ def curve():
 
 
 def test_profile_matches_lmfit(curve):
+    lmfit = pytest.importorskip("lmfit")
     start = lmfit.create_params(**curve.params)
     peer = lmfit.Minimizer(
         lambda p: p["amplitude"] * np.exp(-p["rate"] * T) + p["offset"] - Y, start
