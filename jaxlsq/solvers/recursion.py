@@ -28,6 +28,7 @@ from jaxlsq.solvers.rows import Rows
 # Each change of basis rounds, so x may drift by this share of its spread before the next.
 _DRIFT = 0.1
 _LANES = 64
+_LARGEST_FUSED = 8
 
 
 class Memory(NamedTuple):
@@ -185,13 +186,20 @@ def _aged(problem: Problem, memory: Memory, discount: Array, x: Moments | None) 
     def moved(*factors: Factor) -> tuple[Any, ...]:
         change = _change_of_basis(problem.form.basis, memory.place, place)
         change = jax.scipy.linalg.block_diag(change, jnp.ones((1, 1), change.dtype))
-        return place, *(Factor(matmul(factor.matrix, change)) for factor in factors)
+        return place, *(Factor(_product(factor.matrix, change)) for factor in factors)
 
     drifted = jnp.any(jnp.abs(place - memory.place) > _DRIFT * width)
     place, weighted, unweighted = lax.cond(
         drifted, moved, lambda *factors: (memory.place, *factors), weighted, memory.unweighted
     )
     return Memory(weighted, unweighted, memory.y, x, place)
+
+
+def _product(a: Array, b: Array) -> Array:
+    """Tracking multiplies at every row of every lane, where a small `matmul` would not fuse."""
+    if len(b) > _LARGEST_FUSED:
+        return matmul(a, b)
+    return functools.reduce(jnp.add, (a[:, k, None] * b[k] for k in range(len(b))))
 
 
 def _change_of_basis(basis: Any, old: Array, new: Array) -> Array:
