@@ -8,7 +8,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from jaxlsq import models
+
 ROOT = Path(os.environ.get("JAXLSQ_REFERENCE", Path(__file__).parents[2] / "shared" / "reference"))
+
+# Names, not data: the tests must be listed, and skip one by one, where the data is absent.
+DEGREES = {"Norris": 1, "Pontius": 2, "Filip": 10} | {f"Wampler{n}": 5 for n in range(1, 6)}
+LINEAR = [*DEGREES, "NoInt1", "NoInt2", "Longley"]
+NONLINEAR = [
+    *("Misra1a", "Misra1b", "Misra1c", "Misra1d", "Chwirut1", "Chwirut2", "DanWood", "Kirby2"),
+    *("Lanczos1", "Lanczos2", "Lanczos3", "Gauss1", "Gauss2", "Gauss3", "Hahn1", "Nelson"),
+    *("MGH09", "MGH10", "MGH17", "Roszman1", "ENSO", "Thurber", "BoxBOD", "Rat42", "Rat43"),
+    *("Eckerle4", "Bennett5"),
+]
 
 
 def path(name):
@@ -49,6 +61,14 @@ def problem(collection, name):
         "stderr": np.array(entry["certified_std"], float),
         "rss": float(entry["certified_rss"]),
     }
+
+
+def linear_problem(name):
+    """The stock model, its x and the problem."""
+    case = problem("nist", name)
+    if name in DEGREES:
+        return models.polynomial(DEGREES[name]), case["x"]["x"], case
+    return models.linear(intercept=name == "Longley"), case["x"], case
 
 
 def digits(found, right):

@@ -96,8 +96,8 @@ class Job:
         return other
 
     def resident(self) -> Any:
-        """All the rows, within reach of one compiled program."""
-        if not isinstance(self.rows, Chunked):
+        """All the rows, within reach of one compiled program, unless they are a stream."""
+        if not isinstance(self.rows, Chunked) or not isinstance(self.source, Source):
             return self.rows
         block, size = self.source.load(), self.plan.block
         data = jax.tree.map(lambda leaf: borrow(leaf, len(leaf), 1), block)

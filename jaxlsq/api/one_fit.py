@@ -1,7 +1,7 @@
-"""The program that one fit of a batch runs."""
+"""The programs that one fit of a batch runs. Each takes what all fits share, then its own part."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,40 +9,83 @@ from jax import Array
 from jaxlsq.api.starting import Starting
 from jaxlsq.api.strategy import Fitting
 from jaxlsq.execution.resident import Resident
-from jaxlsq.inference.estimate import Estimate
+from jaxlsq.inference.estimate import Estimate, estimate
 from jaxlsq.problem.block import Block, missing_rows, screened
 from jaxlsq.problem.problem import Problem
+from jaxlsq.problem.shared_design import SharedDesign
+from jaxlsq.solvers.rows import y_moments
 from jaxlsq.solvers.solution import Status, first_status
 
 
-def assembled(common: tuple[Problem, Block], own: dict[str, Any]) -> tuple[Problem, Block, Array]:
-    """One fit's problem and screened rows, and how many of those are missing."""
-    problem, block = common
-    problem = problem._replace(**{n: own[n] for n in ("fixed", "bounds") if n in own})
-    block = block._replace(**{n: own[n] for n in Block._fields if n in own})
-    return problem, screened(block, not problem.form.rowwise), jnp.sum(missing_rows(block))
+class Common(NamedTuple):
+    problem: Problem
+    block: Block  # with None for what each fit has of its own
+    until: Any = None  # the step at which a trust region pauses
+
+
+class Outcome(NamedTuple):
+    estimate: Estimate
+    dropped: Array
+    placed: dict[str, Array]  # the fields of the problem that are this fit's own
+
+
+def assembled(common: Common, own: dict[str, Any], fresh: bool = True) -> tuple[Problem, Block]:
+    """One fit's problem and rows. `fresh` is for new data, which places its own basis."""
+    problem = common.problem._replace(**{n: own[n] for n in ("fixed", "bounds") if n in own})
+    block = screened(_raw(common, own), not problem.form.rowwise)
+    if fresh and problem.form.basis is not None and "x" in own:
+        problem = problem._replace(domain=problem.form.basis.domain(block.x))
+    return problem, block
+
+
+def rows_dropped(common: Common, own: dict[str, Any]) -> Array:
+    return jnp.sum(missing_rows(_raw(common, own)))
+
+
+def _raw(common: Common, own: dict[str, Any]) -> Block:
+    return common.block._replace(**{n: own[n] for n in Block._fields if n in own})
+
+
+@dataclasses.dataclass(frozen=True)
+class OneStart:
+    starting: Starting
+
+    def __call__(self, common: Common, own: dict[str, Any]) -> Array:
+        problem, block = assembled(common, own)
+        return self.starting(Resident.whole(block), problem, own["theta"])
 
 
 @dataclasses.dataclass(frozen=True)
 class OneFit:
     fitting: Fitting
-    starting: Starting | None
     block_size: int
-    fresh: bool  # new data, which places its own basis and may be too little to fit
+    fresh: bool
+    shares_design: bool = False  # for complete rows only: one that is missing fails the fit
 
-    def __call__(self, common: tuple[Problem, Block], own: dict[str, Any]) -> Any:
-        problem, block, dropped = assembled(common, own)
-        placed = {"fixed": own["fixed"]} if "fixed" in own else {}
-        if self.fresh and problem.form.basis is not None and "x" in own:
-            placed["domain"] = problem.form.basis.domain(block.x)
-        problem, theta = problem._replace(**placed), own["theta"]
-        if self.starting is not None:
-            theta = self.starting(Resident.whole(block), problem, theta)
-        estimate = self.fitting(
-            Resident(block, None, self.block_size), problem, problem.clip(theta)
-        )
-        fewest = len(theta) if problem.ridge is None else 1
-        return flagged(estimate, fewest) if self.fresh else estimate, dropped, placed
+    def __call__(self, common: Common, own: dict[str, Any]) -> tuple[Outcome, Any]:
+        """Also gives the trust region's state, where that was given one to resume."""
+        problem, block = assembled(common, own, self.fresh)
+        rows, state = Resident(block, None, self.block_size), own.get("state")
+        theta = problem.clip(own["theta"])
+        if self.shares_design:
+            rows, shared = Resident.whole(_raw(common, own)), SharedDesign(*problem)
+            found = self.fitting(rows, shared, jnp.zeros(theta.shape, theta.dtype))
+        elif state is None:
+            found = self.fitting(rows, problem, theta)
+        else:
+            solver, moments = self.fitting.solver, y_moments(rows)
+            state = state._replace(trial=jnp.where(state.steps < 0, theta, state.trial))
+            state = solver.iterate(rows, problem, state, moments, common.until)
+            solution = solver.finish(state, problem, moments)
+            found = estimate(rows, problem, solution, self.fitting.conventions)
+        own_fields = ["fixed"] * ("fixed" in own)
+        own_fields += ["domain"] * (problem.domain is not common.problem.domain)
+        placed = {name: getattr(problem, name) for name in own_fields}
+        if self.fresh:
+            found = flagged(found, len(theta) if problem.ridge is None else 1)
+        else:
+            found = found._replace(null=None, history=None)
+        return Outcome(found, rows_dropped(common, own), placed), state
 
 
 def flagged(estimate: Estimate, fewest: int) -> Estimate:

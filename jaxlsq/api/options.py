@@ -13,6 +13,7 @@ from jaxlsq.problem.losses import LOSSES, Robust
 CLOSED_FORMS = ("normal", "qr", "svd")
 METHODS = ("auto", *CLOSED_FORMS, "gradient", "trust_region")
 DESCENT_ONLY = ("optimizer", "precondition", "batch_size", "epochs")
+_LARGEST_COUNT = 10**8  # the cost at every step is kept
 _NOISE = ("y_covariance", "ar1", "x_sigma", "sigma", "weights")
 _CONFLICTS = [("y_covariance", other) for other in _NOISE[1:]] + [("ar1", "x_sigma")]
 
@@ -71,8 +72,12 @@ class Options(NamedTuple):
         self._check_descent()
         for name in ("max_steps", "batch_size", "epochs"):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, numbers.Integral) and value > 0):
-                raise InputError(f"{name} must be a whole number from 1 up, not {value!r}.")
+            if value is None:
+                continue
+            if not (isinstance(value, numbers.Integral) and 0 < int(value) <= _LARGEST_COUNT):
+                raise InputError(
+                    f"{name} must be a whole number from 1 to {_LARGEST_COUNT:,}, not {value!r}."
+                )
         for name in ("tolerance", "loss_scale", "ridge"):
             _check_size(name, getattr(self, name), zero_allowed=name == "ridge")
         return self

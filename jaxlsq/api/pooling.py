@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlsq.api.one_fit import assembled, flagged
+from jaxlsq.api.batch_starts import Starts
+from jaxlsq.api.one_fit import Common, Outcome, assembled, flagged, rows_dropped
 from jaxlsq.api.stacks import Stack
-from jaxlsq.api.starting import Starting
+from jaxlsq.api.stages import sizes
 from jaxlsq.api.values import choices
 from jaxlsq.errors import InputError
 from jaxlsq.execution.batched import Each, gathered
 from jaxlsq.execution.chunked import Chunked
-from jaxlsq.execution.plan import Plan, fits_in_chunk
-from jaxlsq.execution.resident import Resident
+from jaxlsq.execution.plan import Plan
 from jaxlsq.execution.run import run
 from jaxlsq.inference.estimate import Conventions, Estimate, estimate
 from jaxlsq.linalg.dense import matvec
@@ -38,32 +38,24 @@ from jaxlsq.solvers.solution import (
 from jaxlsq.solvers.trust_region import DEFAULT_STEPS, TrustRegion
 
 
-def solve_pooled(stack: Stack, shared: Collection[str]) -> tuple[Estimate, Any, dict[str, Any]]:
-    job, count = stack.job, stack.count
+def solve_pooled(stack: Stack, shared: Collection[str]) -> Outcome:
+    job, count, starts = stack.job, stack.count, Starts(stack)
     _check(stack, shared)
-    pooled, starting = Pooled.of(job.problem, frozenset(shared)), Starting.of(job)
-    size = min(fits_in_chunk(count, stack.rows * job.outputs * (len(job.start) + 1)), 128)
-
-    searches = bool(
-        starting and starting.search and not job.problem.form.linear[list(job.absent)].all()
-    )
-    common = (job.problem, Block(stack.common_x, None, None))
-    each = Each(_Prepared(starting), not searches)
-    members, norms, dropped = gathered(each, common, stack.own, np.arange(count), size, job.dtype)
+    pooled, batching = Pooled.of(job.problem, frozenset(shared)), sizes(job, count)
+    starts.find(np.arange(count))
+    common = Common(job.problem, stack.common)
+    members, norms, dropped = gathered(Each(_prepared, batching), common, starts.own, count, job.dtype)
     # With no start given, each data set has had its own search, and the median speaks for them.
-    theta = np.median(members[1][norms > 0 if norms.any() else slice(None)], axis=0)[
-        pooled.is_shared
-    ]
+    theta = np.median(members[1][norms > 0 if norms.any() else slice(None)], axis=0)
     solver = TrustRegion(Route.SVD, job.options.max_steps or DEFAULT_STEPS, job.options.tolerance)
-    outer = run(
-        solver, Chunked.of(Block(members, norms, None), Plan(size, size, True)), pooled, theta
-    )
+    rows = Chunked.of(Block(members, norms, None), Plan(*batching, chunked=True))
+    outer = run(solver, rows, pooled, theta[pooled.is_shared])
 
     def own(indices: np.ndarray) -> Any:
         return jax.tree.map(lambda leaf: leaf[indices], members)
 
-    each = Each(_Share(job.conventions.weighted), lockstep=True)
-    result = gathered(each, (pooled, outer), own, np.arange(count), size, job.dtype)
+    each = Each(_Share(job.conventions.weighted), batching)
+    result = gathered(each, (pooled, outer), own, count, job.dtype)
     dof = result.count.sum() - (result.rank - outer.inverse.rank).sum() - outer.inverse.rank
     variance = 1.0 if job.conventions.known_noise else result.rss.sum() / dof if dof > 0 else np.nan
     result = result._replace(
@@ -72,7 +64,7 @@ def solve_pooled(stack: Stack, shared: Collection[str]) -> tuple[Estimate, Any, 
         variance=np.full(count, variance, job.dtype),
         dof=np.full(count, dof),
     )
-    return result, dropped, {}
+    return Outcome(result, dropped, {})
 
 
 def _check(stack: Stack, shared: Collection[str]) -> None:
@@ -102,16 +94,9 @@ def _check(stack: Stack, shared: Collection[str]) -> None:
             raise InputError(f"A global fit (shared=) does not take {what}.")
 
 
-@dataclasses.dataclass(frozen=True)
-class _Prepared:
-    starting: Starting | None
-
-    def __call__(self, common: Any, own: dict[str, Any]) -> Any:
-        problem, block, dropped = assembled(common, own)
-        theta = own["theta"]
-        if self.starting is not None:
-            theta = self.starting(Resident.whole(block), problem, theta)
-        return (block, theta), jnp.sqrt(moments(block).squares), dropped
+def _prepared(common: Common, own: dict[str, Any]) -> Any:
+    _, block = assembled(common, own)
+    return (block, own["theta"]), jnp.sqrt(moments(block).squares), rows_dropped(common, own)
 
 
 @dataclasses.dataclass(frozen=True)

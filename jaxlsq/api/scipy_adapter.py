@@ -15,7 +15,6 @@ from jaxlsq.api.options import Options
 from jaxlsq.api.result import Fit
 from jaxlsq.errors import FitError, InputError
 from jaxlsq.execution.run import run
-from jaxlsq.linalg.dense import matmul
 from jaxlsq.linalg.triangle import Route
 from jaxlsq.models.base import Binding, Context, Model
 from jaxlsq.problem.losses import LOSSES, Sandwiched
@@ -34,14 +33,12 @@ class _SciPyModel(Model):
     function: Callable[..., Any]
     names: tuple[str, ...]
     xdata: Any  # what the function is given when x cannot be cut into rows; otherwise None
-    whitener: Any  # for a full covariance of y
 
     def bind(self, context: Context) -> Binding:
         def function(x: Any, params: dict[str, Any], domain: Any) -> Any:
             data = self.xdata if x is None else jnp.moveaxis(x, 0, -1)
             data = jnp.asarray(data) if isinstance(data, np.ndarray) else data
-            prediction = self.function(data, *[params[name] for name in self.names])
-            return prediction if self.whitener is None else matmul(self.whitener, prediction)
+            return self.function(data, *[params[name] for name in self.names])
 
         return Binding(dict.fromkeys(self.names, ()), function)
 
@@ -90,19 +87,19 @@ def curve_fit(
         if sigma is not None and sigma.size > 1:
             sigma = sigma[np.ix_(*[kept] * sigma.ndim)]
 
-    whitener = None
+    y_covariance = None
     if sigma is not None and sigma.shape == (y.size, y.size) and y.size > 1:
-        whitener, sigma = _whitener(sigma), None
-        y = whitener @ y
+        y_covariance, sigma = sigma, None
     names = _names(f, start)
     options = Options(
         sigma=sigma.reshape(()) if sigma is not None and sigma.size == 1 else sigma,
+        y_covariance=y_covariance,
         noise_scale="known" if absolute_sigma else "estimated",
         bounds=_bounds(bounds, names),
         check=False,
         **_solver_settings(kwargs),
     )
-    model = _SciPyModel(f, names, None if has_rows else data, whitener)
+    model = _SciPyModel(f, names, None if has_rows else data)
     result = fit_with(
         model, np.moveaxis(data, -1, 0) if has_rows else None, y, start, options.checked()
     )
@@ -119,6 +116,8 @@ def curve_fit(
     if not full_output:
         return result.values, covariance
     misfit = -result.residuals / (1 if options.sigma is None else options.sigma)
+    if y_covariance is not None:
+        misfit = np.linalg.solve(np.linalg.cholesky(y_covariance), misfit)
     details = {"nfev": int(result.steps) + 1, "fvec": misfit}
     return result.values, covariance, details, result.message, 1
 

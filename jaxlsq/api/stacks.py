@@ -12,7 +12,8 @@ from jaxlsq.api.job import Job
 from jaxlsq.api.options import Options
 from jaxlsq.api.values import choices
 from jaxlsq.errors import InputError
-from jaxlsq.problem.block import namespace
+from jaxlsq.execution.batched import as_slice
+from jaxlsq.problem.block import Block, namespace
 
 _ARGUMENTS = ("x", "start", "sigma", "weights", "bounds", "fixed")
 
@@ -78,26 +79,31 @@ class Stack:
             conditioned,
         )
         self._x = self.job.reading.select(x) if own_x else None
-        self.common_x = None if own_x else self.job.source.checked(slice(None))[0].x
+        weight = None
+        if isinstance(self._noise, np.ndarray) and self._noise.strides[0] == 0:
+            weight = self._block(slice(0, 1), np.arange(1)).weight[0]
+            self._noise = None
+        x_common = None if own_x else self.job.source.checked(slice(None))[0].x
+        self.common = Block(x_common, None, weight)
         self._vectors = self._parameter_vectors()
+        self.starts = self._vectors["theta"]
 
     def own(self, indices: np.ndarray) -> dict[str, Any]:
-        chosen: Any = indices
-        if np.all(np.diff(indices) == 1):
-            chosen = slice(indices[0], indices[-1] + 1)
+        chosen = as_slice(indices)
+        own = self._block(chosen, indices)._asdict()
+        own |= {name: vectors[chosen] for name, vectors in self._vectors.items()}
+        return {name: value for name, value in own.items() if value is not None}
 
+    def _block(self, chosen: Any, indices: np.ndarray) -> Block:
         def rows(leaf: np.ndarray) -> np.ndarray:
             return leaf[chosen].reshape(-1, *leaf.shape[2:])
 
         x, y, noise = jax.tree.map(rows, (self._x, self._y, self._noise))
         source = self.job.source.like(x, y, noise, lambda row: self._place(indices, row))
-        block = jax.tree.map(
+        return jax.tree.map(
             lambda leaf: leaf.reshape(len(indices), self.rows, *leaf.shape[1:]),
             source.checked(slice(None))[0],
         )
-        own = {"x": block.x, "y": block.y, "weight": block.weight}
-        own |= {name: vectors[chosen] for name, vectors in self._vectors.items()}
-        return {name: value for name, value in own.items() if value is not None}
 
     def _place(self, indices: np.ndarray, row: int) -> str:
         fit = np.unravel_index(indices[row // self.rows], self.shape)

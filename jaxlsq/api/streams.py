@@ -21,7 +21,8 @@ def fit_stream(
     """Fit data that `chunks()` yields afresh at each call, as `(x, y)`.
 
     A chunk may also be `(x, y, {"sigma": ...})` or `(x, y, {"weights": ...})`. A well-conditioned
-    linear model takes one pass; anything else takes one for each step. The options are `fit`'s.
+    linear model takes one pass; anything else takes one for each step, or with `batch_size` for each
+    epoch. The options are `fit`'s.
     """
     settings = Options.of(**options)
     if not callable(chunks):
@@ -31,7 +32,6 @@ def fit_stream(
     refused = {
         "jit, vmap or grad": is_traced(),
         "y_covariance, ar1 or x_sigma": settings.is_correlated or settings.x_sigma is not None,
-        "descent": settings.descends,
         "arrays of sigma or weights: yield them with each chunk": np.ndim(settings.sigma)
         + np.ndim(settings.weights),
     }
@@ -41,7 +41,7 @@ def fit_stream(
     with working_precision(settings.dtype, settings.device) as dtype:
         stream = Stream(model, chunks, start, settings, dtype)
         job = stream.job
-        if not has_closed_form(job.problem):
+        if settings.descends or not has_closed_form(job.problem):
             stream.survey()
         placed = job.problem.domain
         estimate, method = solve(job)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxlsq.execution.borrowed import borrow
+from jaxlsq.execution.compiling import compiled
 from jaxlsq.execution.plan import Plan
 from jaxlsq.execution.resident import Resident
 from jaxlsq.execution.workers import in_parallel
@@ -54,23 +55,27 @@ class Chunked:
             state = step(state)
         return state
 
+    def residents(self) -> Iterator[Resident]:
+        return map(self._resident, self.pieces())
+
+    def _resident(self, piece: Any) -> Resident:
+        block, (size, capacity, _) = self.load(piece), self.plan
+        data = jax.tree.map(lambda leaf: borrow(leaf, capacity, size), block)
+        return Resident(data, np.int32(len(block.y)), size)
+
     def _visit(self, program: Any, function: Callable[..., Any], args: Any) -> Iterator[Any]:
-        capacity, size = self.plan.capacity, self.plan.block
+        program = compiled(program, one_core=True)
 
         def work(piece: Any) -> Any:
-            block = self.load(piece)
-            data = jax.tree.map(lambda leaf: borrow(leaf, capacity, size), block)
-            rows = Resident(data, np.int32(len(block.y)), size)
-            return jax.block_until_ready(program(function, rows, args)), len(block.y)
+            rows = self._resident(piece)
+            return jax.block_until_ready(program(function, rows, args)), rows.count
 
         return in_parallel(work, self.pieces(), self.dtype)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _reduce(function: Callable[..., Any], rows: Resident, args: tuple[Any, ...]) -> Any:
     return rows.reduce(function, *args)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _map(function: Callable[..., Any], rows: Resident, args: tuple[Any, ...]) -> Any:
     return rows.map(function, *args)

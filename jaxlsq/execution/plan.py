@@ -17,6 +17,11 @@ class Plan(NamedTuple):
     chunked: bool  # whether the rows need more than one call
 
 
+class Batching(NamedTuple):
+    width: int  # fits that run in lockstep
+    size: int  # fits that one compiled call is shaped for
+
+
 def plan(rows: int, width: int) -> Plan:
     """`width` is the number of values that each row adds to `[J | r]`."""
     return _plan(max(_power_of_two(rows), _SMALLEST_CAPACITY), width, backend())
@@ -50,7 +55,12 @@ def _power_of_two(at_least: int) -> int:
     return 1 << max(at_least - 1, 0).bit_length()
 
 
-def fits_in_chunk(fits: int, values: int) -> int:
-    """How many fits run in lockstep, given the entries in each one's `[J | r]`."""
-    budget = 2**16 if backend() == "cpu" else 2**25
-    return min(_power_of_two(budget // values), max(_power_of_two(fits), 8))
+def batching(fits: int, values: int, lockstep: bool) -> Batching:
+    """`values` is the number of entries in each fit's `[J | r]`."""
+    on_cpu = backend() == "cpu"
+    if on_cpu and not lockstep:
+        return Batching(1, min(_power_of_two(2**19 // values), 16))
+    import os
+    width = _power_of_two((int(os.environ.get("W", 2**15)) if on_cpu else 2**25) // values)
+    width = min(width, max(_power_of_two(fits), 8))
+    return Batching(width, width * int(os.environ.get("G", 16)) if on_cpu and fits > 4 * width else width)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlsq.execution.chunked import Chunked
+from jaxlsq.execution.compiling import compiled
 from jaxlsq.execution.precision import is_traced
 
 
@@ -20,13 +21,13 @@ class _Packing:
     parts: tuple[tuple[int, int, tuple[int, ...], np.dtype], ...]
 
 
-def run(program: Callable[..., Any], rows: Any, *args: Any) -> Any:
+def run(program: Callable[..., Any], rows: Any, *args: Any, one_core: bool = False) -> Any:
     """`program(rows, *args)`, as NumPy values unless the call is being traced."""
     if isinstance(rows, Chunked):
         return jax.tree.map(lambda leaf: np.asarray(leaf)[()], program(rows, *args))
     if is_traced():
         return _plain(program, rows, *args)
-    packed, packing = _packed(program, rows, *args)
+    packed, packing = compiled(_packed, one_core)(program, rows, *args)
     values = np.asarray(packed)
     return packing.tree.unflatten(
         values[at:end].reshape(shape).astype(dtype, copy=False) if shape else dtype.type(values[at])
@@ -39,7 +40,6 @@ def _plain(program: Callable[..., Any], *args: Any) -> Any:
     return program(*args)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _packed(program: Callable[..., Any], *args: Any) -> tuple[jax.Array, _Packing]:
     """One output buffer: fetching each of many costs as much as a small fit."""
     leaves, tree = jax.tree.flatten(program(*args))

@@ -39,31 +39,30 @@ class Sharded:
         return Sharded(data, mesh, min(size, len(block.y) // len(devices)))
 
     def reduce(self, function: Callable[..., Any], *args: Any) -> Any:
-        def everywhere(rows: Resident) -> Any:
+        def everywhere(rows: Resident, *args: Any) -> Any:
             parts = lax.all_gather(rows.reduce(function, *args), _ROWS)
             first, rest = (
                 jax.tree.map(lambda a, at=at: a[at], parts) for at in (0, slice(1, None))
             )
             return lax.scan(lambda total, part: (merge(total, part), None), first, rest)[0]
 
-        return self._on_each(everywhere, Spec())
+        return self._on_each(everywhere, args, Spec())
 
     def median(self, function: Callable[..., Array], *args: Any) -> Array:
-        return median_by_counting(
-            self._on_each(lambda rows: rows.map(function, *args), Spec(_ROWS))
-        )
+        values = self._on_each(lambda rows, *args: rows.map(function, *args), args, Spec(_ROWS))
+        return median_by_counting(values)
 
     def loop(self, running: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
         return lax.while_loop(running, step, state)
 
-    def _on_each(self, work: Callable[[Resident], Any], result: Spec) -> Any:
+    def _on_each(self, work: Callable[..., Any], args: Any, result: Spec) -> Any:
         return jax.shard_map(
-            lambda data: work(Resident(data, None, self.size)),
+            lambda data, args: work(Resident(data, None, self.size), *args),
             mesh=self.mesh,
-            in_specs=Spec(_ROWS),
+            in_specs=(Spec(_ROWS), Spec()),
             out_specs=result,
             check_vma=False,
-        )(self.data)
+        )(self.data, args)
 
 
 def devices_of(arrays: Any) -> tuple[Any, ...]:

@@ -1,7 +1,14 @@
 """The dense kernels that everything else is built on."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from jaxlsq.linalg import unrolled
+
+# True while a program is traced to run on many small problems at once.
+in_lockstep = jax.make_user_context(False)
+_LARGEST_UNROLLED = 10
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -24,16 +31,26 @@ def epsilon(like: Array) -> float:
 
 def qr_factor(rows: Array) -> Array:
     """The square R of a QR factorisation, however few the rows."""
+    if _unrolls(rows):
+        return unrolled.qr_factor(rows)
     missing = max(rows.shape[1] - rows.shape[0], 0)
     return jnp.linalg.qr(jnp.pad(rows, ((0, missing), (0, 0))) if missing else rows, mode="r")
 
 
 def cholesky(upper: Array) -> Array:
     """R with `R.T @ R` equal to the symmetric matrix whose upper triangle is given, or NaN."""
+    if _unrolls(upper):
+        return unrolled.cholesky(upper)
     return jnp.linalg.cholesky(upper.T, symmetrize_input=False).T
 
 
 def solve_upper(factor: Array, right: Array, transposed: bool = False) -> Array:
+    if _unrolls(factor):
+        return unrolled.solve_upper(factor, right, transposed)
     columns = right.reshape(len(right), -1)
     solved = lax.linalg.triangular_solve(factor, columns, left_side=True, transpose_a=transposed)
     return solved.reshape(right.shape)
+
+
+def _unrolls(matrix: Array) -> bool:
+    return bool(in_lockstep.value) and matrix.shape[1] <= _LARGEST_UNROLLED

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxlsq.linalg import twofold
 from jaxlsq.linalg.dense import epsilon, matmul, norm, solve_upper
@@ -20,7 +20,7 @@ from jaxlsq.problem.losses import SQUARED, Custom
 from jaxlsq.problem.moments import Moments
 from jaxlsq.problem.problem import Problem
 from jaxlsq.solvers.optimizer_loop import Frame, Progress, Schedule, cost_and_gradient, optimize
-from jaxlsq.solvers.rows import RandomAccess, block_cost, block_tally, y_moments
+from jaxlsq.solvers.rows import Rows, blank_result, block_cost, block_tally, y_moments
 from jaxlsq.solvers.solution import (
     RUNNING,
     Solution,
@@ -64,7 +64,7 @@ class Descent:
     preconditioner: Preconditioner
     tolerance: float | None = None
 
-    def __call__(self, rows: RandomAccess, problem: Problem, theta: Array) -> Solution:
+    def __call__(self, rows: Rows, problem: Problem, theta: Array) -> Solution:
         moments = y_moments(rows)
         tolerance = self.tolerance or epsilon(theta) ** (0.85 if problem.is_linear else 0.75)
 
@@ -76,11 +76,11 @@ class Descent:
             progress = optimize(rows, problem, self.schedule, frame, state.progress, running)
             return state._replace(progress=progress, rounds=state.rounds + 1)
 
-        shapes = jax.eval_shape(lambda: _surveyed(rows, problem, theta, moments))
-        blank = jax.tree.map(lambda spec: jnp.zeros(spec.shape, spec.dtype), shapes)
+        empty = _Survey._make([jnp.zeros((), theta.dtype)] * len(_Survey._fields))
+        blank = blank_result(rows, lambda: _surveyed(rows, problem, theta, moments), empty)
         zero = jnp.int32(0)
         start = _State(self.schedule.begin(theta), blank, zero, zero, jnp.int32(RUNNING))
-        state = lax.while_loop(lambda state: state.status == RUNNING, one_round, start)
+        state = rows.loop(lambda state: state.status == RUNNING, one_round, start)
         return self._finished(state, problem, moments)
 
     def _judged(
@@ -118,7 +118,7 @@ class Descent:
 
     def _frame(
         self,
-        rows: RandomAccess,
+        rows: Rows,
         problem: Problem,
         state: _State,
         moments: Moments,
@@ -163,7 +163,7 @@ class Descent:
         return judged(problem, solution, Route.SVD, survey.floor)
 
 
-def _surveyed(rows: RandomAccess, problem: Problem, theta: Array, moments: Moments) -> _Survey:
+def _surveyed(rows: Rows, problem: Problem, theta: Array, moments: Moments) -> _Survey:
     if len(theta) > MOST_FOR_TRIANGLE:
         cost, gradient = cost_and_gradient(rows, problem, theta)
         held = problem.pressed(theta, -gradient)

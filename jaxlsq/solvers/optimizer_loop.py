@@ -1,6 +1,7 @@
 """One compiled run of an optax optimiser, on the full cost or on minibatches of it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from jaxlsq.linalg.dense import matmul, norm
 from jaxlsq.problem.block import Block
 from jaxlsq.problem.derivatives import value_and_jacobian
 from jaxlsq.problem.problem import Problem
-from jaxlsq.solvers.rows import RandomAccess
+from jaxlsq.solvers.rows import RandomAccess, Rows, is_fed
 
 Evaluate = Callable[[Array], tuple[Array, Array]]
 
@@ -44,6 +45,7 @@ class Schedule:
     batch_size: int | None = None
     seed: int = 0
     keeps_path: bool = False
+    rows: int = 0  # that minibatches are drawn from
 
     def begin(self, theta: Array) -> Progress:
         history = jnp.zeros(self.max_steps + 1, theta.dtype)
@@ -61,32 +63,72 @@ class _Run(NamedTuple):
     running: Array
 
 
-def cost_and_gradient(rows: RandomAccess, problem: Problem, theta: Array) -> tuple[Array, Array]:
+def cost_and_gradient(rows: Rows, problem: Problem, theta: Array) -> tuple[Array, Array]:
     return _penalized(problem, theta, *rows.reduce(_block_gradient, problem, theta))
 
 
 def optimize(
-    rows: RandomAccess,
+    rows: Rows, problem: Problem, schedule: Schedule, frame: Frame, start: Progress, running: Array
+) -> Progress:
+    run, last_step = _begun(schedule, frame, start, running)
+    if not is_fed(rows):
+        return _descended(rows, problem, schedule, frame, run, last_step, start.steps).progress
+    if schedule.batch_size is None:
+        # A line search asks for a pass from within its own loop, which must then run in Python.
+        with jax.disable_jit():
+            return _descended(rows, problem, schedule, frame, run, last_step, start.steps).progress
+    while run.running:
+        for piece in rows.residents():
+            run = _on_piece(piece, problem, schedule, frame, run, last_step)
+            if not run.running:
+                break
+    return run.progress
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _begun(schedule: Schedule, frame: Frame, start: Progress, running: Array) -> tuple[_Run, Array]:
+    position = jnp.zeros_like(start.theta)
+    if frame.basis.ndim == 1:
+        position = (start.theta - frame.anchor) / frame.basis
+    best = jnp.full(2, jnp.inf, position.dtype)
+    run = _Run(start, position, schedule.optimizer.init(position), None, best, jnp.int32(0), running)
+    steps = start.steps + (schedule.round_steps or schedule.max_steps)
+    return run, jnp.minimum(steps, schedule.max_steps)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _on_piece(
+    piece: Any, problem: Problem, schedule: Schedule, frame: Frame, run: _Run, last_step: Array
+) -> _Run:
+    """One epoch over the minibatches of one piece of a stream."""
+    assert schedule.batch_size is not None
+    first, batches = run.progress.steps, -(-piece.count // schedule.batch_size)
+    # A piece too short to fill its batches must not count as if it did.
+    share = piece.count / (batches * schedule.batch_size)
+    end = jnp.minimum(first + batches, last_step)
+    run = _descended(piece, problem, schedule, frame, run, end, first, share)
+    return run._replace(running=~run.progress.diverged & (run.progress.steps < last_step))
+
+
+def _descended(
+    rows: Any,
     problem: Problem,
     schedule: Schedule,
     frame: Frame,
-    start: Progress,
-    running: Array,
-) -> Progress:
+    run: _Run,
+    last_step: Array,
+    first_step: Array,
+    share: Any = 1.0,
+) -> _Run:
     import optax  # slow to import, and only this path needs it
 
     optimizer = optax.with_extra_args_support(schedule.optimizer)
-    diagonal, origin = frame.basis.ndim == 1, jnp.zeros_like(start.theta)
-    memory = optimizer.init(origin)
-    searches_line = optax.tree_utils.tree_get(memory, "value") is not None
+    anchor, diagonal = frame.anchor, frame.basis.ndim == 1
+    searches_line = optax.tree_utils.tree_get(run.memory, "value") is not None
     reuses_gradient = (
-        optax.tree_utils.tree_get(memory, "grad") is not None
+        optax.tree_utils.tree_get(run.memory, "grad") is not None
         and schedule.batch_size is None
         and problem.bounds is None
-    )
-    anchor = frame.anchor
-    last_step = jnp.minimum(
-        start.steps + (schedule.round_steps or schedule.max_steps), schedule.max_steps
     )
 
     def located(position: Array) -> Array:
@@ -94,9 +136,7 @@ def optimize(
 
     def step(run: _Run) -> _Run:
         progress = run.progress
-        evaluate, order = _batch(
-            rows, problem, schedule, progress.steps, run.order, progress.steps == start.steps
-        )
+        evaluate, order = _batch(rows, problem, schedule, run, first_step, share)
         differentiable = _with_gradient(evaluate)
 
         def objective(position: Array) -> Array:
@@ -119,7 +159,7 @@ def optimize(
 
         cost, offset = value * frame.unit, _offset(frame, gradient)
         arrived = (
-            (offset <= frame.small) & (schedule.batch_size is None) & (progress.steps > start.steps)
+            (offset <= frame.small) & (schedule.batch_size is None) & (progress.steps > first_step)
         )
         measures = jnp.stack([cost, offset])
         idle = jnp.where(jnp.any(measures < run.best), 0, run.idle + 1)
@@ -147,11 +187,9 @@ def optimize(
             advanced, position, memory, order, jnp.minimum(measures, run.best), idle, ~stops
         )
 
-    position = (start.theta - anchor) / frame.basis if diagonal else origin
     order = None if schedule.batch_size is None else rows.shuffled(jax.random.key(0))
-    best = jnp.full(2, jnp.inf, origin.dtype)
-    run = _Run(start, position, optimizer.init(position), order, best, jnp.int32(0), running)
-    return lax.while_loop(lambda run: run.running, step, run).progress
+    run = lax.while_loop(lambda run: run.running, step, run._replace(order=order))
+    return run._replace(order=None)
 
 
 def _offset(frame: Frame, gradient: Array) -> Array:
@@ -163,23 +201,23 @@ def _offset(frame: Frame, gradient: Array) -> Array:
 
 
 def _batch(
-    rows: RandomAccess, problem: Problem, schedule: Schedule, step: Array, order: Any, fresh: Array
+    rows: RandomAccess, problem: Problem, schedule: Schedule, run: _Run, first_step: Array, share: Any
 ) -> tuple[Evaluate, Any]:
     """The cost that this step descends, scaled to all the rows, and the epoch's order."""
     size = schedule.batch_size
     if size is None:
         return lambda theta: cost_and_gradient(rows, problem, theta), None
-    count = order[1]
-    epoch, within = jnp.divmod(step, -(-count // size))
-    key = jax.random.fold_in(jax.random.key(schedule.seed), epoch)
-    order = lax.cond(fresh | (within == 0), lambda: rows.shuffled(key), lambda: order)
+    count, step = run.order[1], run.progress.steps
+    within = (step - first_step) % -(-count // size)
+    key = jax.random.fold_in(jax.random.key(schedule.seed), step)
+    order = lax.cond(within == 0, lambda: rows.shuffled(key), lambda: run.order)
     # The last batch of an epoch wraps round, so that every batch weighs the same.
     block = rows.take(order[0][(within * size + jnp.arange(size)) % count])
 
     def evaluate(theta: Array) -> tuple[Array, Array]:
         cost, gradient = _block_gradient(block, problem, theta)
-        share = (count / size).astype(theta.dtype)
-        return _penalized(problem, theta, cost * share, gradient * share)
+        factor = jnp.asarray(share * (schedule.rows / size), theta.dtype)
+        return _penalized(problem, theta, cost * factor, gradient * factor)
 
     return evaluate, order
 

@@ -16,7 +16,7 @@ from jaxlsq.problem.block import Block, any_in_row, per_row
 from jaxlsq.problem.losses import HIGH_BREAKDOWN, SQUARED
 from jaxlsq.problem.moments import Moments, moments
 from jaxlsq.problem.problem import Problem
-from jaxlsq.solvers.rows import Rows, block_cost, y_moments
+from jaxlsq.solvers.rows import Rows, blank_result, block_cost, y_moments
 from jaxlsq.solvers.solution import Solution, Status, first_status
 
 _NORMAL_QUARTILE = 0.6744897501960817
@@ -58,10 +58,8 @@ class Rescaled:
                 history=None, path=None
             )
 
-        if not isinstance(scale, jax.core.Tracer):
-            blank = Solution(*[None] * len(Solution._fields))._replace(steps=jnp.int32(0))  # type: ignore[arg-type]
-        else:
-            blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(solved))
+        empty = Solution._make([jnp.int32(0)] * len(Solution._fields))
+        blank = blank_result(rows, solved, empty)
         return _State(
             blank._replace(theta=theta), scale, scale, 0 * scale, jnp.int32(0), jnp.array(True)
         )

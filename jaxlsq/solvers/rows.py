@@ -1,8 +1,9 @@
 """What a solver may ask of the data, wherever and however it is stored."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol, TypeGuard, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -38,6 +39,24 @@ class RandomAccess(Rows, Protocol):
         """A random order whose first entries are the real rows, and how many those are."""
 
     def take(self, indices: Array) -> Block: ...
+
+
+class Fed(Rows, Protocol):
+    """Rows that reach compiled code a piece at a time, so that their loops run in Python."""
+
+    def residents(self) -> Iterator[RandomAccess]:
+        """One pass."""
+
+
+def is_fed(rows: Rows) -> TypeGuard[Fed]:
+    return hasattr(rows, "residents")
+
+
+def blank_result(rows: Rows, function: Callable[[], Any], in_python: Any) -> Any:
+    """A loop's first state, where it will hold the function's result. Python needs no shapes."""
+    if is_fed(rows):
+        return in_python
+    return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(function))
 
 
 def y_moments(rows: Rows) -> Moments:

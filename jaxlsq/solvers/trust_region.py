@@ -3,10 +3,13 @@
 Near the optimum, rounding hides a step's effect on the cost long before the parameters have
 settled. There the reduction is taken from the slopes at the step's two ends, which stay accurate,
 so the same loop goes on to nearly full precision.
+
+A step along a curved valley ends on its wall. Before it is given up, a shorter one from its end
+may return to the floor. That is a second-order correction, from a triangle that is at hand anyway.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +53,9 @@ class _State(NamedTuple):
     scale: Array  # the largest that each column has been
     radius: Array
     offset: Array
+    predicted: Array  # the reduction in cost that the trial point should bring
+    length: Array  # of the step to it
+    correcting: Array  # whether it is the correction of a step that failed
     setbacks: Array  # steps that failed to help once the point was nearly stationary
     steps: Array
     status: Array
@@ -67,20 +73,35 @@ class TrustRegion:
 
     def __call__(self, rows: Rows, problem: Problem, theta: Array) -> Solution:
         moments = y_moments(rows)
-        return _finished(self._iterate(rows, problem, theta, moments), problem, moments, self)
+        state = self.iterate(rows, problem, self.begin(theta), moments)
+        return self.finish(state, problem, moments)
 
     def improve(self, rows: Rows, problem: Problem, theta: Array) -> tuple[Array, Array]:
         """Only the point reached and its cost, which is infinite if the start was not finite."""
-        point = self._iterate(rows, problem, theta, y_moments(rows)).point
+        point = self.iterate(rows, problem, self.begin(theta), y_moments(rows)).point
         return point.theta, point.cost
 
-    def _iterate(self, rows: Rows, problem: Problem, theta: Array, moments: Moments) -> _State:
+    def begin(self, theta: Array) -> _State:
+        return _initial(theta, self)
+
+    def iterate(
+        self, rows: Rows, problem: Problem, state: _State, moments: Moments, until: Any = None
+    ) -> _State:
+        """To the end, or to a pause at step `until`."""
+
+        def running(state: _State) -> Array:
+            going = state.status == RUNNING
+            return going if until is None else going & (state.steps < until)
+
         def step(state: _State) -> _State:
             trial = project(rows, problem, state.trial)[0] if self.projected else state.trial
             tally = rows.reduce(block_tally, problem, trial, self.route)
             return _advanced(state, problem, trial, tally, moments, self)
 
-        return rows.loop(lambda state: state.status == RUNNING, step, _initial(theta, self))
+        return rows.loop(running, step, state)
+
+    def finish(self, state: _State, problem: Problem, moments: Moments) -> Solution:
+        return _finished(state, problem, moments, self)
 
 
 @jax.jit
@@ -88,8 +109,20 @@ def _initial(theta: Array, solver: TrustRegion) -> _State:
     zeros, infinity = jnp.zeros_like(theta), jnp.full((), jnp.inf, theta.dtype)
     point = _Point(theta, infinity, infinity, jnp.diag(zeros), zeros)
     history = jnp.zeros(solver.max_steps + 1, theta.dtype) if solver.keeps_history else None
-    start, running = jnp.int32(-1), jnp.int32(RUNNING)
-    return _State(point, theta, zeros, infinity, infinity, jnp.int32(0), start, running, history)
+    return _State(
+        point=point,
+        trial=theta,
+        scale=zeros,
+        radius=infinity,
+        offset=infinity,
+        predicted=infinity,
+        length=infinity,
+        correcting=jnp.array(False),
+        setbacks=jnp.int32(0),
+        steps=jnp.int32(-1),
+        status=jnp.int32(RUNNING),
+        history=history,
+    )
 
 
 @jax.jit
@@ -103,29 +136,34 @@ def _advanced(
 ) -> _State:
     """Judge the trial point, resize the region, and propose the next one."""
     old, new = state.point, _point(problem, trial, tally)
-    first = state.steps < 0
-    damped = ~(problem.form.linear & solver.projected)
-    ratio = _gain_ratio(problem, old, new, moments)
-    accepted = _is_finite(new) & (first | (ratio > 1e-4))
-    point = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), new, old)
-
+    first, length = state.steps < 0, state.length
+    reduction, usable = _reduction(problem, old, new, moments)
+    ratio = jnp.where(usable & (state.predicted > 0), reduction / state.predicted, 0)
+    accepted = jnp.where(first, _is_finite(new), ratio > 1e-4)
+    point = _either(accepted, new, old)
     norms = column_norms(point.factor)
-    scale = jnp.clip(state.scale, norms, norms / epsilon(norms) ** 0.5)
-    length = jnp.minimum(norm(state.scale * damped * (trial - old.theta)), 1.1 * state.radius)
-    resized = jnp.where(ratio > 0.75, jnp.maximum(state.radius, 2 * length), state.radius)
-    resized = jnp.where(accepted & (ratio > 0.25), resized, jnp.where(accepted, 0.5, 0.25) * length)
-    radius = jnp.where(first, point.residual + norm(norms * point.theta), resized)
-
-    proposal, offset, undamped = _proposal(
-        problem, point, norms, scale * damped, radius, solver.route
-    )
     floor = rounding_floor(moments, norms, point.theta)
+    corrects = usable & ~accepted & ~state.correcting
+    corrects &= ~nearly_stationary(state.offset, old.residual, floor)
+
+    scale = jnp.clip(state.scale, norms, norms / epsilon(norms) ** 0.5)
+    damped = scale * ~(problem.form.linear & solver.projected)
+    resized = jnp.where(ratio > 0.75, jnp.maximum(state.radius, 2 * length), state.radius)
+    resized = jnp.where(ratio > 0.25, resized, jnp.where(accepted, 0.5, 0.25) * length)
+    radius = jnp.where(first, point.residual + norm(norms * point.theta), resized)
+    reach = jnp.where(corrects, 0.1 * length, radius)
+    base = _either(corrects, new, point)
+    proposal, offset, undamped = _proposal(problem, base, damped, reach, solver.route)
+    offset, move = jnp.where(corrects, state.offset, offset), proposal - point.theta
+    change = matvec(point.factor, move)
+
     near = nearly_stationary(offset, point.residual, floor)
     setbacks = state.setbacks + (near & (offset >= state.offset))
     # The last step is taken unchecked, and leaves about this share of the offset behind.
-    rate = jnp.where(undamped & near & ~first, jnp.minimum(4 * offset / state.offset, 1), 1)
+    trusted = undamped & near & ~first & _is_modest(move, norms, point, floor)
+    rate = jnp.where(trusted, jnp.minimum(4 * offset / state.offset, 1), 1)
     tolerance = solver.tolerance or epsilon(offset) ** 0.75
-    small = offset * rate <= tolerance * point.residual + floor
+    small = (offset * rate <= tolerance * point.residual + floor) & ~corrects
     stuck = ~(radius > 0.1 * floor) | (setbacks > 4)
     status = first_status(
         (first & ~accepted, Status.NOT_FINITE),
@@ -137,9 +175,30 @@ def _advanced(
     history = state.history
     if history is not None:
         history = jax.lax.dynamic_update_index_in_dim(history, point.cost, state.steps + 1, 0)
+    predicted = jnp.sum(change * (2 * point.projection - change))
     return _State(
-        point, proposal, scale, radius, offset, setbacks, state.steps + 1, status, history
+        point=point,
+        trial=proposal,
+        scale=scale,
+        radius=jnp.where(corrects, state.radius, radius),
+        offset=offset,
+        predicted=jnp.where(corrects, state.predicted, predicted),
+        length=jnp.where(corrects, length, jnp.minimum(norm(damped * move), 1.1 * radius)),
+        correcting=corrects,
+        setbacks=setbacks,
+        steps=state.steps + 1,
+        status=status,
+        history=history,
     )
+
+
+def _either(condition: Array, a: _Point, b: _Point) -> _Point:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), a, b)
+
+
+def _is_modest(move: Array, norms: Array, point: _Point, floor: Array) -> Array:
+    """A last step that is large beside its effect follows noise in a flat direction."""
+    return norm(norms * move) <= 1e-4 * point.residual + 1e6 * floor
 
 
 def _point(problem: Problem, theta: Array, tally: Tally) -> _Point:
@@ -153,11 +212,10 @@ def _is_finite(point: _Point) -> Array:
     return jnp.isfinite(point.cost + point.residual + jnp.sum(point.factor**2))
 
 
-def _gain_ratio(problem: Problem, old: _Point, new: _Point, moments: Moments) -> Array:
-    """The reduction in cost as a share of the one predicted."""
+def _reduction(problem: Problem, old: _Point, new: _Point, moments: Moments) -> tuple[Array, Array]:
+    """The fall in cost, and whether the new point is one to go on from."""
     move = new.theta - old.theta
     before, after = matvec(old.factor, move), matvec(new.factor, move)
-    predicted = jnp.sum(before * (2 * old.projection - before))
     measured = old.cost - new.cost
     from_slopes = jnp.sum(before * old.projection + after * new.projection)
     norms = column_norms(old.factor)
@@ -169,13 +227,14 @@ def _gain_ratio(problem: Problem, old: _Point, new: _Point, moments: Moments) ->
     if problem.bounds is not None:
         saturates &= ~jnp.any((new.theta == problem.bounds) & (move != 0))
     saturates &= new.cost > epsilon(move) * old.cost
-    return jnp.where((predicted > 0) & ~saturates, actual / predicted, 0)
+    return actual, _is_finite(new) & ~saturates
 
 
 def _proposal(
-    problem: Problem, point: _Point, norms: Array, scale: Array, radius: Array, route: Route
+    problem: Problem, point: _Point, scale: Array, radius: Array, route: Route
 ) -> tuple[Array, Array, Array]:
     """The next trial point, the offset here, and whether the step to it is undamped."""
+    norms = column_norms(point.factor)
     unit = nonzero(norms)
     factor, projection = point.factor / unit, point.projection
     held = (norms == 0) | problem.pressed(point.theta, matvec(factor.T, projection))
@@ -219,10 +278,8 @@ def _finished(state: _State, problem: Problem, moments: Moments, solver: TrustRe
     floor = rounding_floor(moments, norms, point.theta)
     factor = point.factor * ~_silenced(problem, norms * jnp.abs(point.theta) <= 1e3 * floor)
     inverse = invert(factor, point.projection, solver.route, held if bounded else None)
-    # Where the last step is large beside its effect, it follows noise in a flat direction.
-    finishes = (state.status == Status.CONVERGED) & (
-        norm(inverse.norms * (state.trial - point.theta)) <= 1e-4 * point.residual + 1e6 * floor
-    )
+    modest = _is_modest(state.trial - point.theta, inverse.norms, point, floor)
+    finishes = (state.status == Status.CONVERGED) & modest
     theta = twofold.exact(jnp.where(finishes, state.trial, point.theta))
     shorten = inverse if problem.is_linear and not bounded else None
     solution = Solution(
