@@ -35,7 +35,11 @@ def test_divergence_raises_with_the_remedy_even_on_a_budget():
 
 @pytest.mark.parametrize(
     "optimizer",
-    [None, optax.adam(0.05), optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(20))],
+    [
+        None,
+        optax.adam(0.05),
+        optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(20)),
+    ],
     ids=["default", "adam", "backtracking"],
 )
 def test_descent_needs_no_tuning_for_the_units(optimizer):
@@ -71,7 +75,9 @@ def test_the_paths_agree_on_nist_and_are_right(name):
     model, x, case = linear_problem(name)
     check = jaxlsq.compare(model, x, case["y"], methods=["qr", "svd", "gradient"])
     assert check.agree, check
-    assert digits(check.fits["gradient"].values, case["params"]) >= min(check.digits_required, 7) - 0.1
+    assert (
+        digits(check.fits["gradient"].values, case["params"]) >= min(check.digits_required, 7) - 0.1
+    )
 
 
 def test_all_four_agree_on_a_well_conditioned_problem():
@@ -80,7 +86,15 @@ def test_all_four_agree_on_a_well_conditioned_problem():
     assert list(check.fits) == ["normal", "qr", "svd", "gradient"]
     assert digits(check.fits["gradient"].values, EXACT) >= 10
     assert check.distances["gradient"][0] == pytest.approx(1)
-    for heading in ("agree", "cost", "gradient norm", "digits", "steps", "compile time", "run time"):
+    for heading in (
+        "agree",
+        "cost",
+        "gradient norm",
+        "digits",
+        "steps",
+        "compile time",
+        "run time",
+    ):
         assert heading in str(check)
 
 

@@ -60,7 +60,10 @@ def test_units_and_row_order_do_not_matter(seed):
     (x, y), random = regression(seed), np.random.default_rng(seed)
     units, unit = 10 ** random.uniform(-30, 30, 3), 10 ** random.uniform(-30, 30)
     order = random.permutation(30)
-    plain, changed = jaxlsq.fit(LINEAR, x, y), jaxlsq.fit(LINEAR, (x * units)[order], unit * y[order])
+    plain, changed = (
+        jaxlsq.fit(LINEAR, x, y),
+        jaxlsq.fit(LINEAR, (x * units)[order], unit * y[order]),
+    )
     factors = unit / np.append(1, units)
     assert digits(changed.values, plain.values * factors) >= 12
     assert digits(changed.errors, plain.errors * factors) >= 12
@@ -71,7 +74,10 @@ def test_weights_sigma_and_the_statistics():
     sigma = np.linspace(0.5, 2, 30)
     a = with_ones(x) / sigma[:, None]
     solution, (rss,), *_ = np.linalg.lstsq(a, y / sigma)
-    known, relative = jaxlsq.fit(LINEAR, x, y, sigma=sigma), jaxlsq.fit(LINEAR, x, y, weights=sigma**-2)
+    known, relative = (
+        jaxlsq.fit(LINEAR, x, y, sigma=sigma),
+        jaxlsq.fit(LINEAR, x, y, weights=sigma**-2),
+    )
     np.testing.assert_allclose([known.values, relative.values], [solution] * 2, rtol=1e-12)
     np.testing.assert_allclose(known.covariance, np.linalg.inv(a.T @ a), rtol=1e-11)
     np.testing.assert_allclose(relative.covariance, known.covariance * rss / 26, rtol=1e-11)
@@ -161,7 +167,11 @@ def test_large_data_in_any_memory_layout(spread):
     first = jaxlsq.fit(LINEAR, x, y)
     assert digits(first.values, expected) >= (12 if spread == 1 else 5)
     assert (first.rss, first.n_dropped) == (pytest.approx(rss, rel=1e-9), 1)
-    for layout in (np.asfortranarray(x), np.repeat(x, 2, axis=1)[:, ::2], dict(zip("abc", x.T, strict=True))):
+    for layout in (
+        np.asfortranarray(x),
+        np.repeat(x, 2, axis=1)[:, ::2],
+        dict(zip("abc", x.T, strict=True)),
+    ):
         assert digits(jaxlsq.fit(LINEAR, layout, y).values, first.values) >= 11
 
 
@@ -188,7 +198,9 @@ def test_lstsq_matches_numpy(rows, columns, rank, kind, method):
     random = np.random.default_rng(0)
 
     def draw(*shape):
-        return random.normal(size=shape) + (1j * random.normal(size=shape) if kind is complex else 0)
+        return random.normal(size=shape) + (
+            1j * random.normal(size=shape) if kind is complex else 0
+        )
 
     a, b = draw(rows, rank) @ draw(rank, columns), draw(rows, 2)
     found = jaxlsq.lstsq(a, b, method=method)

@@ -263,3 +263,14 @@ def test_an_exact_x_gives_the_ordinary_fit():
 def test_bad_noise_names_its_cause(options, cause):
     with pytest.raises(InputError, match=cause):
         jaxlsq.fit(LINE, T, Y, **options)
+
+
+@pytest.mark.parametrize(
+    ("formula", "x_sigma", "message"),
+    [("y ~ a + I(a**2)", {"a": 0.1}, "as an expression"), ("y ~ a + g", 0.1, "category g")],
+)
+def test_a_formula_refuses_errors_in_x_that_its_encoding_would_hide(formula, x_sigma, message):
+    pytest.importorskip("formulaic")
+    table = {"a": np.arange(6.0), "g": list("uvuvuv"), "y": np.arange(6.0) ** 2}
+    with pytest.raises(jaxlsq.InputError, match=message):
+        jaxlsq.fit(formula, table, x_sigma=x_sigma)

@@ -63,7 +63,9 @@ def test_a_start_on_a_plateau_is_left_or_reported_but_never_success():
     y = 3 * np.exp(-0.5 * ((X - 2) / 0.2) ** 2)
     with pytest.raises(FitError, match="plateau"):
         jaxlsq.fit(models.gaussian(), X, y, [1, 100, 0.2], max_steps=2000)
-    np.testing.assert_allclose(jaxlsq.fit(models.gaussian(), X, y, [1, 100, 0.2]).values, [3, 2, 0.2])
+    np.testing.assert_allclose(
+        jaxlsq.fit(models.gaussian(), X, y, [1, 100, 0.2]).values, [3, 2, 0.2]
+    )
 
 
 def test_flat_data_leaves_the_rate_undetermined():
@@ -72,7 +74,9 @@ def test_flat_data_leaves_the_rate_undetermined():
     assert "k" in fit.undetermined
 
 
-@pytest.mark.parametrize(("loss", "tuning"), [("soft_l1", 1.287), ("cauchy", 2.385), ("arctan", 2.571)])
+@pytest.mark.parametrize(
+    ("loss", "tuning"), [("soft_l1", 1.287), ("cauchy", 2.385), ("arctan", 2.571)]
+)
 def test_robust_losses_at_a_given_scale(loss, tuning):
     y = Y + 2 * (np.arange(60) % 9 == 4)
     fit = jaxlsq.fit(decay, X, y, START, loss=loss, loss_scale=0.05)
@@ -93,7 +97,9 @@ def test_poisson_counts_have_the_likelihood_optimum_and_errors():
     (a, k, _), mean = fit.values, fit.predict(X)
     jacobian = np.stack([np.exp(-k * X), -a * X * np.exp(-k * X), X**0])
     np.testing.assert_allclose(jacobian @ (counts / mean - 1), 0, atol=1e-8)
-    np.testing.assert_allclose(fit.covariance, np.linalg.inv(jacobian / mean @ jacobian.T), rtol=1e-7)
+    np.testing.assert_allclose(
+        fit.covariance, np.linalg.inv(jacobian / mean @ jacobian.T), rtol=1e-7
+    )
 
 
 def test_separated_outcomes_are_not_success():
@@ -114,7 +120,9 @@ def test_a_complex_spectrum_equals_its_two_parts_side_by_side():
     z = impedance(w, 20, 1e3, 1e-6) + NOISE + 1j * NOISE[::-1]
     whole = jaxlsq.fit(impedance, w, z)
     apart = jaxlsq.fit(parts, w, np.column_stack([z.real, z.imag]), [10, 500, 2e-6])
-    np.testing.assert_allclose([whole.values, whole.errors], [apart.values, apart.errors], rtol=1e-8)
+    np.testing.assert_allclose(
+        [whole.values, whole.errors], [apart.values, apart.errors], rtol=1e-8
+    )
     np.testing.assert_allclose(whole.values, [20, 1e3, 1e-6], rtol=0.02)
     assert (whole.n_rows, whole.dof, whole.residuals.dtype) == (60, 117, complex)
 

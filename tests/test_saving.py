@@ -103,7 +103,8 @@ def test_formula_keeps_its_encoding(path):
 )
 def test_options_survive(path, options):
     fit = jaxlsq.fit(models.polynomial(1), X, Y, **options)
-    loaded = assert_restored(fit, path, X, sigma=options.get("sigma"))
+    sigma = options.get("sigma")
+    loaded = assert_restored(fit, path, X, sigma=sigma if np.ndim(sigma) else None)
     np.testing.assert_equal(loaded.confint(), fit.confint())
     assert loaded.rho == options.get("ar1")
 

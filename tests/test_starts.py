@@ -64,7 +64,9 @@ def share_solved(family, count):
         }
         y = np.asarray(model(x, **truth), float) + 0.02 * height * random.normal(size=len(x))
         found = jaxlsq.fit(model, x, y, check=False)
-        solved.append(found.converged and found.rss <= jaxlsq.fit(model, x, y, truth).rss * 1.000001)
+        solved.append(
+            found.converged and found.rss <= jaxlsq.fit(model, x, y, truth).rss * 1.000001
+        )
     return np.mean(solved)
 
 

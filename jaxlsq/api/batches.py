@@ -1,5 +1,6 @@
 """`fit_many`: one model on many data sets."""
 
+import dataclasses
 from collections.abc import Collection
 from typing import Any
 
@@ -65,13 +66,15 @@ def fit_many(
         settings, batch_axes = settings._replace(**noise), 1
         per_fit = ("x", "sigma", "weights", "start", "bounds", "fixed")
     with working_precision(settings.dtype, settings.device) as dtype:
-        stack = Stack(Prepared(model), x, y, start, settings, dtype, batch_axes, per_fit, not shared)
+        stack = Stack(
+            Prepared(model), x, y, start, settings, dtype, batch_axes, per_fit, not shared
+        )
         shared = [shared] if isinstance(shared, str) else shared
         method = "trust_region" if shared else method_of(stack.job)
         outcome = solve_pooled(stack, shared) if shared else solve_from_starts(stack)
     estimate, dropped, own = jax.tree.map(lambda a: a.reshape(stack.shape + a.shape[1:]), outcome)
     job, keys = stack.job, None
-    description = Description(model, job.reading._replace(constants=[]), method, job.conventions)
+    description = dataclasses.replace(Description.of(job, settings, method), model=model)
     if groups is not None:
         dropped, keys = dropped - groups.padding, tuple(groups.labels.tolist())
     return Fit(description, estimate, job.problem._replace(**own), dropped, groups=keys)

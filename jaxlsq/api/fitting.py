@@ -105,9 +105,7 @@ def result_of(job: Job, estimate: Estimate, method: str) -> Fit:
     if not job.traced:
         refuse_hopeless(job, estimate, method)
         notes = precision_notes(job, estimate)
-    description = Description(
-        job.model, job.reading._replace(constants=[]), method, job.conventions, notes
-    )
+    description = Description.of(job, job.options, method, notes)
     return Fit(description, estimate, job.problem, job.source.n_dropped, Kept(job, estimate))
 
 

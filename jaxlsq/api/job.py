@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -122,7 +123,9 @@ class Job:
             raise InputError(
                 "x_sigma needs a model whose rows are independent; this one's are not."
             )
-        self.source.set_spread(self.options.x_sigma)
+        spread = self.options.x_sigma
+        self.model.check_noisy(spread if isinstance(spread, Mapping) else None)
+        self.source.set_spread(spread)
         return form.but(orthogonal=True)
 
     def _correlate(self, correlation: Any) -> None:

@@ -40,7 +40,13 @@ def descent_for(job: Job) -> Descent:
     keeps_path = job.keeps_path and max_steps * len(job.start) <= _MOST_PATH_VALUES
     identity = fingerprint(optimizer) or Identity(optimizer)
     schedule = Schedule(
-        optimizer, identity, int(max_steps), round_steps, batch_size, int(options.seed), keeps_path,
+        optimizer,
+        identity,
+        int(max_steps),
+        round_steps,
+        batch_size,
+        int(options.seed),
+        keeps_path,
         rows=0 if batch_size is None else count,
     )
     return Descent(schedule, preconditioner, options.tolerance)

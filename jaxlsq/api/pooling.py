@@ -44,7 +44,9 @@ def solve_pooled(stack: Stack, shared: Collection[str]) -> Outcome:
     pooled, batching = Pooled.of(job.problem, frozenset(shared)), sizes(job, count)
     starts.find(np.arange(count))
     common = Common(job.problem, stack.common)
-    members, norms, dropped = gathered(Each(_prepared, batching), common, starts.own, count, job.dtype)
+    members, norms, dropped = gathered(
+        Each(_prepared, batching), common, starts.own, count, job.dtype
+    )
     # With no start given, each data set has had its own search, and the median speaks for them.
     theta = np.median(members[1][norms > 0 if norms.any() else slice(None)], axis=0)
     solver = TrustRegion(Route.SVD, job.options.max_steps or DEFAULT_STEPS, job.options.tolerance)

@@ -99,6 +99,8 @@ def _new_sigma(fit: "Fit", x: Any, count: int, sigma: Any, weights: Any) -> Any:
 
 def _fitted_noise(fit: "Fit", x: Any) -> tuple[str, Any]:
     """The fit's own noise, where it plainly applies: all rows are alike, or x is the fitted x."""
+    if (uniform := fit.description.uniform_noise) is not None:
+        return uniform[0], np.array([uniform[1]])
     if fit.kept is not None and not (job := fit.job()).traced and job.source.noise is not None:
         source = job.source
         noise = np.asarray(source.noise)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import numbers
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from jaxlsq.api import (
 )
 from jaxlsq.api.job import Job
 from jaxlsq.api.kept import Kept
+from jaxlsq.api.options import Options
 from jaxlsq.api.reading import Reading
 from jaxlsq.api.values import choices
 from jaxlsq.errors import InputError
@@ -45,6 +47,17 @@ class Description:
     notes: tuple[str, ...] = ()
     bare: bool = False  # `params` is the one pytree that the caller gave, not a dict of them
     sandwich: str | None = None  # the kind of sandwich errors that replace the ordinary ones
+    uniform_noise: tuple[str, float] | None = dataclasses.field(default=None, compare=False)
+
+    @staticmethod
+    def of(job: Job, options: Options, method: str, notes: tuple[str, ...] = ()) -> "Description":
+        name = "weights" if options.sigma is None else "sigma"
+        noise = getattr(options, name)
+        uniform = (name, float(noise)) if isinstance(noise, numbers.Real) else None
+        reading = job.reading._replace(constants=[])
+        return Description(
+            job.model, reading, method, job.conventions, notes, uniform_noise=uniform
+        )
 
 
 def _scalar(name: str, doc: str) -> Any:

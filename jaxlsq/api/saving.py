@@ -68,6 +68,7 @@ def save(fit: Fit, path: PathLike, *, metadata: dict[str, Any] | None = None) ->
         "loss": fit.problem.form.loss.name,
         "notes": description.notes,
         "sandwich": description.sandwich,
+        "uniform_noise": description.uniform_noise,
         "orthogonal": fit.problem.form.orthogonal,
         "correlated": fit.problem.noise is not None,
         "ar1": values.encode_array(getattr(fit.problem.noise, "rho", None)),
@@ -171,6 +172,7 @@ def _rebuilt(document: dict[str, Any], model: Model, start: dict[str, Any]) -> F
         conventions,
         tuple(document["notes"]),
         sandwich=document["sandwich"],
+        uniform_noise=document["uniform_noise"] and tuple(document["uniform_noise"]),
     )
     n_dropped = values.decode_array(document["n_dropped"])
     groups = values.decode_tree(document["groups"], lambda label: label)

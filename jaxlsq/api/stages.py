@@ -103,7 +103,7 @@ class Batch:
             yield program(ClosedForm(Route.QR, refine=False)), True
             yield program(ClosedForm(Route.SVD, options.refine)), False
         else:
-            yield program(ClosedForm(Route(method), options.refine)), False
+            yield program(ClosedForm(Route(method), options.refine, method == "normal")), False
 
     def _run(self, each: Each, own: Own, indices: np.ndarray, until: Any = None) -> Iterator[Any]:
         common = Common(self.job.problem, self.block, until)
@@ -112,7 +112,9 @@ class Batch:
             yield chosen, state
 
     def _in_rounds(self, each: Each, solver: TrustRegion, indices: np.ndarray) -> None:
-        blank = jax.tree.map(np.asarray, solver.begin(np.zeros(len(self.job.start), self.job.dtype)))
+        blank = jax.tree.map(
+            np.asarray, solver.begin(np.zeros(len(self.job.start), self.job.dtype))
+        )
 
         def from_start(chosen: np.ndarray) -> Any:
             state = jax.tree.map(lambda a: np.broadcast_to(a, (len(chosen), *a.shape)), blank)
@@ -121,7 +123,10 @@ class Batch:
         paused: list[Any] = []
         for chosen, state in self._run(each, from_start, indices, np.int32(_FIRST_PAUSE)):
             paused.append(_unfinished(chosen, state))
-            if sum(len(waiting) for waiting, _ in paused) > _MOST_PAUSED or chosen[-1] == indices[-1]:
+            if (
+                sum(len(waiting) for waiting, _ in paused) > _MOST_PAUSED
+                or chosen[-1] == indices[-1]
+            ):
                 self._resume(each, paused, 3 * _FIRST_PAUSE // 2)
                 paused = []
 

@@ -124,7 +124,7 @@ def closed_form(
 ) -> tuple[Any, str]:
     """`attempt(solver, theta, rows)` gives a result with `theta`, `status` and `condition`."""
     if method == "normal":
-        return attempt(ClosedForm(Route.NORMAL, refine), zeros, rows), method
+        return attempt(ClosedForm(Route.NORMAL, refine, recounts=True), zeros, rows), method
     large = _is_large(rows, source)
     if method == "auto" and large:
         # A pilot fit leaves the Gram matrix only small residuals, so that no digits cancel.

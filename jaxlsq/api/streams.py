@@ -52,9 +52,7 @@ def fit_stream(
                 estimate, method = solve(job)
     if estimate.status == Status.TOO_FEW_ROWS:
         raise InputError("No rows are left to fit: every one has a NaN or a weight of zero.")
-    description = Description(
-        job.model, job.reading._replace(constants=[]), method, job.conventions
-    )
+    description = Description.of(job, settings, method)
     result = Fit(description, estimate, job.problem, stream.n_dropped)
     announce(result, settings)
     return result

@@ -15,6 +15,7 @@ _ON_ONE_CORE = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_prefer_vector_width": 512,
 }
 
 
@@ -26,8 +27,6 @@ def compiled(function: Callable[..., Any], one_core: bool = False) -> Callable[.
 @functools.cache
 def _jitted(function: Callable[..., Any], one_core: bool, platform: str) -> Callable[..., Any]:
     wanted = (_ALWAYS | _ON_ONE_CORE if one_core else _ALWAYS) if platform == "cpu" else {}
-    import os; wanted = wanted | eval(os.environ.get("OPT1" if one_core else "OPT", "{}"))
-    wanted = {k: v for k, v in wanted.items() if v is not None}
     return jax.jit(function, static_argnums=0, compiler_options=_known(wanted))
 
 

@@ -28,7 +28,7 @@ def design_with_constant(block: Block, problem: Problem, theta: Array) -> Factor
     """The triangle of `[1 | J]`, in which all but the first row describe J's centred columns."""
     matrix, _ = problem.local_rows(block, theta)
     if problem.form.orthogonal:
-        block = problem._ordinary(block, theta)
+        block = problem.ordinary(block, theta)
     ones = problem.whiten(_weights(block))
     if problem.form.loss.fixes_noise:
         row = (problem.predict(theta, block.x), block.y, per_row(block.weight, block.y))

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -46,6 +46,9 @@ class Model(ByValue):
     def encoded(self, x: Any) -> Any:
         """New x in the form that `adapted` gave."""
         return x
+
+    def check_noisy(self, columns: Collection[str] | None) -> None:
+        """Refuse errors in these columns of x (None for all) if the encoding would hide them."""
 
     def __call__(self, x: Any, **params: Any) -> Array:
         context = Context(x, (), frozenset(params), 0, conditioned=False)

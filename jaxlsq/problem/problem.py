@@ -154,7 +154,7 @@ class Problem(NamedTuple):
 
     def residuals(self, block: Block, theta: Array) -> Array:
         """Whitened, and zero on the rows left out."""
-        block = self._ordinary(block, theta)
+        block = self.ordinary(block, theta)
         return self.whiten(weigh(block, block.y - self.predict(theta, block.x)))
 
     def whiten(self, values: Array) -> Array:
@@ -178,7 +178,7 @@ class Problem(NamedTuple):
         self, block: Block, theta: Array, moved: Sequence[int] | None = None
     ) -> tuple[Array, Array]:
         """The transpose of the block's whitened `[J | r]`, and its cost."""
-        block = self._ordinary(block, theta)
+        block = self.ordinary(block, theta)
         prediction, columns = self.linearize(theta, block.x, moved)
         loss, weight = self.form.loss, per_row(block.weight, block.y)
         if loss is SQUARED:
@@ -219,7 +219,8 @@ class Problem(NamedTuple):
         reduced = tally.reduced.merge(reduce_columns(matrix, route))  # type: ignore[arg-type]
         return Tally(reduced, tally.cost + self.penalty(theta))
 
-    def _ordinary(self, block: Block, theta: Array) -> Block:
+    def ordinary(self, block: Block, theta: Array) -> Block:
+        """Rows with errors in y alone, which stand for these at `theta`."""
         if not self.form.orthogonal:
             return block
         return straightened(self._row_model(theta), block, self._reverse_in_x)

@@ -21,7 +21,7 @@ from jaxlsq.problem.block import Block
 from jaxlsq.problem.compensated import compensated
 from jaxlsq.problem.moments import Moments, moments
 from jaxlsq.problem.problem import Tally
-from jaxlsq.solvers.rows import Rows
+from jaxlsq.solvers.rows import Rows, block_cost
 from jaxlsq.solvers.solution import Solution, Status, first_status, in_user_terms, rounding_floor
 
 # Up to this many entries in the design matrix, refinement costs too little to think about.
@@ -44,6 +44,7 @@ class _State(NamedTuple):
 class ClosedForm:
     route: Route
     refine: bool = True
+    recounts: bool = False  # takes the cost from another pass, since a Gram matrix's may cancel
 
     def __call__(self, rows: Rows, problem: Any, theta: Array) -> Solution:
         """Any `theta` will do, but one near the answer spares the normal equations' digits."""
@@ -54,6 +55,9 @@ class ClosedForm:
 
         if self.refine:
             state = rows.loop(lambda state: state.running, refined, state)
+        elif self.recounts:
+            cost = rows.reduce(block_cost, problem, state.theta.high)
+            state = state._replace(cost=cost + problem.penalty(state.theta.high))
         return _finished(state, problem, self.route)
 
 

@@ -91,7 +91,9 @@ def _begun(schedule: Schedule, frame: Frame, start: Progress, running: Array) ->
     if frame.basis.ndim == 1:
         position = (start.theta - frame.anchor) / frame.basis
     best = jnp.full(2, jnp.inf, position.dtype)
-    run = _Run(start, position, schedule.optimizer.init(position), None, best, jnp.int32(0), running)
+    run = _Run(
+        start, position, schedule.optimizer.init(position), None, best, jnp.int32(0), running
+    )
     steps = start.steps + (schedule.round_steps or schedule.max_steps)
     return run, jnp.minimum(steps, schedule.max_steps)
 
@@ -201,7 +203,12 @@ def _offset(frame: Frame, gradient: Array) -> Array:
 
 
 def _batch(
-    rows: RandomAccess, problem: Problem, schedule: Schedule, run: _Run, first_step: Array, share: Any
+    rows: RandomAccess,
+    problem: Problem,
+    schedule: Schedule,
+    run: _Run,
+    first_step: Array,
+    share: Any,
 ) -> tuple[Evaluate, Any]:
     """The cost that this step descends, scaled to all the rows, and the epoch's order."""
     size = schedule.batch_size

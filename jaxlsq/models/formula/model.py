@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import itertools
 import math
+from collections.abc import Collection
 from typing import Any
 
 import jax.numpy as jnp
@@ -65,6 +66,17 @@ class Formula(Model):
         if not self.has_categories and all(code in levels for code in codes.values()):
             return {name: x[code] for name, code in codes.items()}
         return None
+
+    def check_noisy(self, columns: Collection[str] | None) -> None:
+        for code, levels in self._known_levels().items():
+            noisy = [name for name in columns_in(code) if columns is None or name in columns]
+            if (noisy or code in (columns or ())) and levels is not None:
+                raise InputError(f"x_sigma must be a dict that leaves out the category {code}.")
+            if noisy and code != code_of(noisy[0]):
+                raise InputError(
+                    f"A formula computes {code} before the fit, so it cannot move with the errors "
+                    f"in {noisy[0]}. With x_sigma, write the model as an expression."
+                )
 
     @property
     def has_categories(self) -> bool:

@@ -39,9 +39,10 @@ def thinned(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return rows
     across, up = (((v - v.min()) / (np.ptp(v) or 1) * 63).astype(int) for v in (x[rows], y[rows]))
     occupant = np.full(64 * 64, -1)
-    occupant[64 * across + up] = rows
-    sample = np.random.default_rng(0).choice(rows, _MOST_POINTS, replace=False)
-    return np.union1d(sample, occupant[occupant >= 0])
+    # In random order, or sorted rows would leave each cell's occupant at its edge, in stripes.
+    order = np.random.default_rng(0).permutation(len(rows))
+    occupant[(64 * across + up)[order]] = rows[order]
+    return np.union1d(rows[order[:_MOST_POINTS]], occupant[occupant >= 0])
 
 
 def points(
