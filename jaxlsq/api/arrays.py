@@ -10,6 +10,7 @@ from jaxlsq.errors import InputError
 from jaxlsq.execution.sharded import by_rows
 
 
+@jax.tree_util.register_pytree_node_class
 class Columns(dict[str, Any]):
     """A table as a model sees it: `x["area"]` or `x.area`. It keeps its order through JAX."""
 
@@ -21,12 +22,12 @@ class Columns(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         raise InputError(f"x has no numeric column {name!r}; it has {', '.join(self)}.")
 
+    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[str, ...]]:
+        return tuple(self.values()), tuple(self)
 
-jax.tree_util.register_pytree_node(
-    Columns,
-    lambda columns: (tuple(columns.values()), tuple(columns)),
-    lambda names, values: Columns(zip(names, values, strict=True)),
-)
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], values: Iterable[Any]) -> "Columns":
+        return cls(zip(names, values, strict=True))
 
 
 def as_array(value: Any, name: str) -> Any:

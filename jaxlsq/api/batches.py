@@ -62,8 +62,10 @@ def fit_many(
     groups = None if by is None else Groups(by, len(y))
     if groups is not None:
         x, y = jax.tree.map(groups.stacked, as_predictors(x)[0]), groups.stacked(y)
-        noise = {n: groups.stacked(v) for n in ("sigma", "weights") if np.ndim(v := options.get(n))}
-        settings, batch_axes = settings._replace(**noise), 1
+        sigma, weights = (
+            groups.stacked(v) if np.ndim(v) else v for v in (settings.sigma, settings.weights)
+        )
+        settings, batch_axes = settings._replace(sigma=sigma, weights=weights), 1
         per_fit = ("x", "sigma", "weights", "start", "bounds", "fixed")
     with working_precision(settings.dtype, settings.device) as dtype:
         stack = Stack(

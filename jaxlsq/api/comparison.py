@@ -155,7 +155,7 @@ def _judged(runs: dict[str, _Run]) -> Comparison:
     judge = Judge.at(best.fit.estimate, _to_user(best.job), has_closed_form(best.job.problem))
     checks, distances = {}, {}
     for name, (job, fit, compile_time, run_time) in runs.items():
-        estimate = fit.estimate
+        estimate: Any = fit.estimate
         problem = job.problem
         if estimate.loss_scale is not None:
             problem = problem._replace(setting=estimate.loss_scale)

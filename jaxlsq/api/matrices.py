@@ -41,7 +41,7 @@ class _Outcome(NamedTuple):
     singular_values: Array
     condition: Array
     status: Array
-    count: Array
+    n_rows: Array
 
 
 def lstsq(a: Any, b: Any, *, method: str = "auto", dtype: Any = None) -> LstsqResult:
@@ -88,7 +88,7 @@ def _real(a: Any, b: Any, method: str, dtype: np.dtype) -> LstsqResult:
             attempt, rows, source, np.zeros((size, sides), dtype), method, True
         )
     if not is_traced():
-        if outcome.count == 0:
+        if outcome.n_rows == 0:
             raise InputError("No rows are left to solve: every one has a NaN.")
         if outcome.status != Status.CONVERGED:
             overflow = "The squares of a or b overflow. Rescale them."

@@ -202,8 +202,8 @@ class _Tracer(NamedTuple):
         if (prediction.dtype.kind == "c") != self.outputs.is_complex:
             kinds = ("real", "complex")[:: 1 if self.outputs.is_complex else -1]
             raise InputError(
-                f"The model gives {kinds[0]} values but y is {kinds[1]}. Parameters are real: write "
-                "a complex one as a + 1j*b, or take the part of the prediction that y measures."
+                f"The model gives {kinds[0]} values but y is {kinds[1]}. Parameters are real: "
+                "write a complex one as a + 1j*b, or take the part of the prediction that y measures."
             )
         if self.outputs.is_complex:
             prediction = jnp.stack([prediction.real, prediction.imag], axis=-1)

@@ -361,5 +361,5 @@ class Fit:
             named = layout.named(layout.split(vector))
         return named[layout.names[0]] if self.description.bare else named
 
-    def _names_where(self, flags: np.ndarray) -> tuple[str, ...]:
+    def _names_where(self, flags: Any) -> tuple[str, ...]:
         return self.layout.names_of(flags.reshape(-1, flags.shape[-1]).any(axis=0))

@@ -79,7 +79,8 @@ class Source:
                 rows = f"has {len(leaf)}" if leaf.ndim else "is a single number"
                 hint = " Its rows belong on its first axis." * (self.count in leaf.shape)
                 raise InputError(
-                    f"y has {self.count} rows but {name} {rows}. Pass one y for each row of x.{hint}"
+                    f"y has {self.count} rows but {name} {rows}. "
+                    f"Pass one y for each row of x.{hint}"
                 )
 
     def set_spread(self, x_sigma: Any) -> None:

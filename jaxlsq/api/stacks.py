@@ -63,7 +63,8 @@ class Stack:
         if hasattr(start, "ndim"):
             start = list(np.moveaxis(np.asarray(start), -1, 0))
         first = options._replace(
-            **{self._noise_name: None if self._noise is None else 1.0},
+            sigma=None if options.sigma is None else 1.0,
+            weights=None if options.weights is None else 1.0,
             fixed=self._first(options.fixed, "fixed", "fixed"),
             bounds=self._first_bounds(options.bounds),
         )
@@ -194,8 +195,8 @@ class Stack:
         outside[:, list(job.absent)] = False
         for fit, entry in np.argwhere(outside | ~(lower <= upper))[:1]:
             raise InputError(
-                f"In fit {fit}, the bounds of {layout.labels[layout.free[entry]]} are crossed or do "
-                "not hold its start."
+                f"In fit {fit}, the bounds of {layout.labels[layout.free[entry]]} are crossed or "
+                "do not hold its start."
             )
         return vectors
 

@@ -220,7 +220,7 @@ def too_few_rows(values: int, size: int) -> str:
 
 
 def _is_sound(result: Estimate) -> bool:
-    return result.status == Status.CONVERGED and not np.isinf(result.stderr).any()
+    return bool(result.status == Status.CONVERGED and not np.isinf(result.stderr).any())
 
 
 def _better(old: Estimate, new: Estimate) -> Estimate:

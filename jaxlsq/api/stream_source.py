@@ -102,8 +102,9 @@ class Stream:
             )
 
     def _source(self, arrays: Any, offset: int | None) -> Source:
+        x, y, noise = arrays
         return self._template.like(
-            *arrays, lambda row: "a row" if offset is None else f"row {offset + row}"
+            x, y, noise, lambda row: "a row" if offset is None else f"row {offset + row}"
         )
 
     def _arrays(self) -> Iterator[tuple[Any, Any, Any]]:
@@ -137,7 +138,7 @@ def _filled(chunks: Iterable[Any]) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
             raise InputError(
                 "Each chunk must be a pair (x, y). For a formula, yield (table, None)."
             )
-        x, y, noise = (*chunk, {})[:3]
+        x, y, noise = chunk[0], chunk[1], chunk[2] if len(chunk) == 3 else {}
         if not isinstance(noise, dict) or not set(noise) <= {"sigma", "weights"}:
             raise InputError(
                 'The third part of a chunk must be {"sigma": ...} or {"weights": ...}.'

@@ -21,8 +21,8 @@ def fit_stream(
     """Fit data that `chunks()` yields afresh at each call, as `(x, y)`.
 
     A chunk may also be `(x, y, {"sigma": ...})` or `(x, y, {"weights": ...})`. A well-conditioned
-    linear model takes one pass; anything else takes one for each step, or with `batch_size` for each
-    epoch. The options are `fit`'s.
+    linear model takes one pass; anything else takes one for each step, or with `batch_size` for
+    each epoch. The options are `fit`'s.
     """
     settings = Options.of(**options)
     if not callable(chunks):

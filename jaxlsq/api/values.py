@@ -33,7 +33,7 @@ class Given:
         if isinstance(start, Mapping):
             self.start = {name: _value(value, f"start[{name!r}]") for name, value in start.items()}
         elif start is not None:
-            values = start if isinstance(start, list | tuple) else as_array(start, "start")
+            values: Any = start if isinstance(start, list | tuple) else as_array(start, "start")
             values = values if not hasattr(values, "ndim") or values.ndim else values[None]
             self.sequence = [_value(value, "start") for value in values]
         self.positional = len(self.sequence)

@@ -92,7 +92,7 @@ class Resident:
 
 
 def median_by_counting(values: Array) -> Array:
-    """Of values that are not negative, NaN aside. XLA sorts slowly, and across devices not at all."""
+    """Of values that are not negative, NaN aside. XLA sorts slowly, and never across devices."""
     bits = lax.bitcast_convert_type(values.ravel(), f"int{8 * values.dtype.itemsize}")
     present = ~jnp.isnan(values.ravel())
     count, top = jnp.sum(present), 8 * values.dtype.itemsize - 2
@@ -105,7 +105,8 @@ def median_by_counting(values: Array) -> Array:
     above = jnp.min(jnp.where(present & (bits > lower), bits, jnp.iinfo(bits.dtype).max))
     upper = jnp.where(jnp.sum(present & (bits <= lower)) > count // 2, lower, above)
     # Read back from the values, so that the result can be differentiated.
-    return sum(jnp.mean(values.ravel(), where=bits == middle) for middle in (lower, upper)) / 2
+    low, high = (jnp.mean(values.ravel(), where=bits == middle) for middle in (lower, upper))
+    return (low + high) / 2
 
 
 def _each(function: Callable[[Any], Array], data: Block) -> Block:

@@ -46,7 +46,7 @@ class Estimate(NamedTuple):
     r_squared: Array
     variance: Array  # of a residual of unit weight
     floor: Array  # the rounding error in the residuals' norm
-    count: Array  # of the values fitted
+    count: Array  # type: ignore[assignment]  # of the values fitted
     n_rows: Array
     dof: Array
     steps: Array

@@ -10,7 +10,8 @@ from jax import Array
 
 
 def cholesky(upper: Array) -> Array:
-    size, rows = len(upper), []
+    size = len(upper)
+    rows: list[Array] = []
     for at in range(size):
         row = upper[at] - sum(above[at] * above for above in rows)
         rows.append(jnp.where(np.arange(size) >= at, row / jnp.sqrt(row[at]), 0))
@@ -29,7 +30,8 @@ def qr_factor(rows: Array) -> Array:
 
 
 def solve_upper(factor: Array, right: Array, transposed: bool) -> Array:
-    matrix, solved = factor.T if transposed else factor, {}
+    matrix = factor.T if transposed else factor
+    solved: dict[int, Array] = {}
     for at in range(len(factor)) if transposed else reversed(range(len(factor))):
         known = sum(matrix[at, other] * value for other, value in solved.items())
         solved[at] = (right[at] - known) / matrix[at, at]

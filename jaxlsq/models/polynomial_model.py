@@ -49,7 +49,7 @@ class Chebyshev(ByValue):
 def _powers_of_x(centre: Array, factor: Array, degree: int) -> Twofold:
     """Row k holds the coefficients, in plain powers of x, of `T_k((x - centre) * factor)`."""
 
-    def following(pair: tuple[Twofold, Twofold], multiple: Array) -> tuple[Any, Twofold]:
+    def following(pair: tuple[Twofold, Twofold], multiple: Any) -> tuple[Any, Twofold]:
         previous, current = pair
         raised = jax.tree.map(lambda part: jnp.pad(part[:-1], (1, 0)), current)
         shifted = twofold.subtract(raised, twofold.multiply(current, twofold.exact(centre)))
@@ -100,7 +100,8 @@ class Polynomial(Model):
 
 
 def _chebyshev(t: Array, degree: int) -> list[Any]:
-    table, twice = [1, t], t + t
+    table: list[Any] = [1, t]
+    twice = t + t
     while len(table) <= degree:
         table.append(twice * table[-1] - table[-2])
     return table

@@ -48,7 +48,8 @@ def _rule(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
         if name == "reduce_sum":
             return [twofold.total(_promoted(operands[0]), eqn.params["axes"])]
         if name == "dot_general":
-            return [_dot(*map(_promoted, operands), eqn.params["dimension_numbers"])]
+            left, right = map(_promoted, operands)
+            return [_dot(left, right, eqn.params["dimension_numbers"])]
     carries_error = any(isinstance(operand, Twofold) for operand in operands)
     if uniform and carries_error and name in _CARRIED and eqn.outvars[0].aval.dtype in inexact:  # type: ignore[attr-defined]
         pairs = [_promoted(a) if _is_float(a) else (a, a) for a in operands]

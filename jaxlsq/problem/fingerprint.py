@@ -54,7 +54,7 @@ def fingerprint(value: Any) -> Hashable | None:
 
 
 def _key(value: Any, seen: dict[int, int]) -> Hashable:
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN:
         return kind, value
     if kind is types.ModuleType and value.__name__.partition(".")[0] in _LIBRARIES:

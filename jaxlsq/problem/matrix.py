@@ -1,7 +1,9 @@
 """`a @ theta = b` for a plain matrix and any number of right-hand sides."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,12 +13,14 @@ from jaxlsq.problem.block import Block
 from jaxlsq.problem.problem import Tally
 
 
-class MatrixProblem(NamedTuple):
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class MatrixProblem:
     """Stands in for a `Problem` before the closed form. `theta` has a column for each of b's."""
 
-    is_linear = True  # type: ignore[misc]
-    bounds = None  # type: ignore[misc]
-    setting = None  # type: ignore[misc]
+    is_linear = True
+    bounds = None
+    setting = None
 
     def cost(self, block: Block, theta: Array) -> Array:
         return jnp.sum(_residuals(block, theta) ** 2, axis=1)

@@ -12,7 +12,7 @@ from jaxlsq.problem.block import Block, per_row
 class Moments(NamedTuple):
     """Each field has one entry for each output."""
 
-    count: Array
+    count: Array  # type: ignore[assignment]
     weight: Array
     mean: Array
     spread: Array  # the weighted sum of squares about the mean

@@ -36,7 +36,7 @@ class Basis(Protocol):
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, eq=False)
 class Form:
-    """All that is fixed when a program compiles. Build with `make_form`, which shares equal ones."""
+    """All that is fixed when a program compiles. Build with `make_form`, to share equal ones."""
 
     program: Program  # (x, leaves, domain) -> prediction, of one row if `rowwise`
     rowwise: bool

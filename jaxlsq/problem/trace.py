@@ -84,10 +84,10 @@ def _without_numbers(closed: Any) -> Traced:
     """Make constants and literals arguments, so that new values need no new compilation."""
     jaxpr, arrays = opened(closed)
     literals = [
-        atom.val
+        atom.val  # type: ignore[union-attr]
         for eqn in jaxpr.eqns
         for at, atom in enumerate(eqn.invars)
-        if _movable(eqn, at)  # type: ignore[union-attr]
+        if _movable(eqn, at)
     ]
     # Copies: JAX ties an array's identity to one precision, and the caller may change it later.
     arrays = [a if _is_opaque(a) else np.array(a) for a in arrays]

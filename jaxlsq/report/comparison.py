@@ -17,7 +17,8 @@ _MOST_PARAMETERS = 20
 def fault(fit: "Fit", reference: "Fit", differing: np.ndarray, is_flat: bool) -> str | None:
     """Why this fit does not bear the reference out; None if it does."""
     free = np.isinf(reference.estimate.stderr)
-    not_unique = f"the solution is not unique: the data cannot determine {', '.join(reference.undetermined)}."
+    loose = ", ".join(reference.undetermined)
+    not_unique = f"the solution is not unique: the data cannot determine {loose}."
     if fit.status == Status.ILL_CONDITIONED:
         return not_unique if free.any() else f"the normal equations lost digits. {fit.message}"
     if fit.method == "gradient" and fit.status in (Status.OUT_OF_STEPS, Status.STALLED):
@@ -43,7 +44,10 @@ def fault(fit: "Fit", reference: "Fit", differing: np.ndarray, is_flat: bool) ->
         worse = "this one is" if gap > 0 else "the reference's is"
         return f"it found another minimum, and {worse} only local. Try other starts."
     solver = "descent" if fit.method == "gradient" else "the trust region"
-    return f"{solver} stopped early, short of the optimum in {names}. Allow it more steps or a smaller tolerance."
+    return (
+        f"{solver} stopped early, short of the optimum in {names}. Allow it more steps or a "
+        "smaller tolerance."
+    )
 
 
 def verdict(comparison: "Comparison") -> str:

@@ -119,7 +119,7 @@ class Search:
 
 
 def _uniform(rounds: Array, shape: tuple[int, ...], like: Array) -> Array:
-    """Fresh uniform numbers for a round, by shifting fixed ones: `jax.random` is slow to compile."""
+    """Uniform numbers for a round, by shifting fixed ones: `jax.random` is slow to compile."""
     base, shift = np.random.default_rng(0).random((2, 5, *shape)).astype(like.dtype)
     return (base + rounds.astype(like.dtype) * shift) % 1
 
@@ -174,7 +174,7 @@ def _conventional(
     kinds = np.repeat([0, 1, 2], [len(searched) - len(phases), len(phases), len(phases)])
     signed = ~units[phases].any(axis=0)
 
-    def tried(theta: Array, variant: tuple[Array, Array]) -> tuple[Array, None]:
+    def tried(theta: Array, variant: tuple[Any, Any]) -> tuple[Array, None]:
         chosen, kind = variant
         wrapped = (theta + jnp.pi * kind) % (2 * jnp.pi) - jnp.pi
         changed = problem.clip(

@@ -28,7 +28,7 @@ class _Search(NamedTuple):
     damping: Array
     held: Array
     inside: Array  # the furthest step so far that respects the box
-    count: Array
+    tries: Array
     running: Array
 
 
@@ -64,12 +64,12 @@ def trust_step(
             held, again = held | blocked, too_long | jnp.any(crosses)
         return _Search(
             step=step,
-            offset=jnp.where(search.count == 0, norm(explained), search.offset),
+            offset=jnp.where(search.tries == 0, norm(explained), search.offset),
             damping=search.damping + jnp.where(too_long, increase, 0),
             held=held,
             inside=inside,
-            count=search.count + 1,
-            running=again & (search.count < _MOST_DAMPINGS + (box is not None) * 2 * len(step)),
+            tries=search.tries + 1,
+            running=again & (search.tries < _MOST_DAMPINGS + (box is not None) * 2 * len(step)),
         )
 
     zeros, zero = jnp.zeros_like(projection), jnp.zeros_like(radius)

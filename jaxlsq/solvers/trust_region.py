@@ -81,7 +81,7 @@ class TrustRegion:
         point = self.iterate(rows, problem, self.begin(theta), y_moments(rows)).point
         return point.theta, point.cost
 
-    def begin(self, theta: Array) -> _State:
+    def begin(self, theta: Any) -> _State:
         return _initial(theta, self)
 
     def iterate(
