@@ -203,7 +203,7 @@ class _Tracer(NamedTuple):
             kinds = ("real", "complex")[:: 1 if self.outputs.is_complex else -1]
             raise InputError(
                 f"The model gives {kinds[0]} values but y is {kinds[1]}. Parameters are real: "
-                "write a complex one as a + 1j*b, or take the part of the prediction that y measures."
+                "write a complex one as a + 1j*b, or return the part that y measures."
             )
         if self.outputs.is_complex:
             prediction = jnp.stack([prediction.real, prediction.imag], axis=-1)

@@ -5,7 +5,7 @@ with the linear parameters projected out, and refines the best of each group by 
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
