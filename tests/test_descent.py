@@ -1,5 +1,6 @@
 """The gradient path, and `compare`."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -7,6 +8,7 @@ import pytest
 
 import jaxlsq
 from jaxlsq import FitError, FitWarning, Status, models
+from jaxlsq.solvers.shuffle import shuffled
 from tests.reference import LINEAR, digits, linear_problem, problem
 
 RANDOM = np.random.default_rng(0)
@@ -132,3 +134,13 @@ def test_descent_is_checked_against_the_trust_region(name):
     check = jaxlsq.compare(case["model"], case["x"], case["y"], start)
     assert check.agree, check
     assert digits([check.fits["gradient"].params[n] for n in start], case["params"]) >= 7
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 64, 1000, 4097])
+def test_an_epoch_visits_every_row_once_in_a_new_order(count):
+    order = jax.jit(lambda epoch: shuffled(jnp.arange(count), jnp.int32(count), 0, epoch))
+    first, second = np.asarray(order(0)), np.asarray(order(1))
+    assert sorted(first) == sorted(second) == list(range(count))
+    if count >= 1000:
+        for a, b in ((first, np.arange(count)), (first, second), (first[1:], first[:-1])):
+            assert abs(np.corrcoef(a, b)[0, 1]) < 4 / count**0.5

@@ -33,7 +33,9 @@ class Chunks:
 
 def assert_same(streamed, whole):
     assert digits(streamed.values, whole.values) >= 9
-    assert digits(streamed.errors, whole.errors) >= 9
+    assert digits([streamed.rss, streamed.rmse], [whole.rss, whole.rmse]) >= 9
+    # An iterative fit's errors come from the last point evaluated, one tiny step from its answer.
+    assert digits(streamed.errors, whole.errors) >= (8 if whole.method == "trust_region" else 9)
     assert (streamed.n_rows, streamed.n_dropped) == (whole.n_rows, whole.n_dropped)
 
 

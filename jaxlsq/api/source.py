@@ -27,6 +27,8 @@ _EVERYTHING = slice(None)
 
 
 class Source:
+    is_weighted_stream = False
+
     def __init__(
         self,
         x: Any,

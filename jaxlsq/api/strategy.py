@@ -131,7 +131,8 @@ def closed_form(
         sample = _rows_like(rows, source.sample(max(2048, 4 * len(zeros))))
         pilot = attempt(ClosedForm(Route.NORMAL, refine=False), zeros, sample)
         if _suits_gram(pilot):
-            result = attempt(ClosedForm(Route.NORMAL, refine), pilot.theta, rows)
+            solver = ClosedForm(Route.NORMAL, refine, unweighted=source.is_weighted_stream)
+            result = attempt(solver, pilot.theta, rows)
             if _suits_gram(result):
                 return result, "normal"
     if method != "svd" and not large and not is_traced():

@@ -43,6 +43,7 @@ class Stream:
             )
         self._template, self._noise_names = job.source, set(noise)
         self._scalar_noise = options.weights if options.sigma is None else options.sigma
+        self.is_weighted_stream = job.conventions.weighted
         self._digest: Any = None
         self._sample = jax.tree.map(np.array, job.source.sample(_SAMPLE))
         self.count = job.source.count

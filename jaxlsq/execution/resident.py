@@ -59,13 +59,9 @@ class Resident:
     def loop(self, running: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
         return lax.while_loop(running, step, state)
 
-    def shuffled(self, key: Array) -> tuple[Array, Array]:
-        capacity = len(self.data.y)
-        count = jnp.asarray(capacity if self.count is None else self.count, jnp.int32)
-        ranks = jax.random.uniform(key, (capacity,), jnp.float32) + 2 * (
-            jnp.arange(capacity) >= count
-        )
-        return jnp.argsort(ranks).astype(jnp.int32), count
+    @property
+    def length(self) -> Array:
+        return jnp.asarray(len(self.data.y) if self.count is None else self.count, jnp.int32)
 
     def take(self, indices: Array) -> Block:
         return _weighted(_each(lambda leaf: leaf[indices], self.data), jnp.ones(len(indices), bool))

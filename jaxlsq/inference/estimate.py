@@ -71,7 +71,11 @@ def estimate(rows: Rows, problem: Problem, solution: Solution, rules: Convention
     problem = problem._replace(setting=solution.setting)
     plain = loss is SQUARED and not rules.weighted and problem.ridge is None
     plain &= problem.noise is None and not problem.form.orthogonal
-    sums = None if plain else rows.reduce(_sums, problem, theta)
+    if solution.unweighted is not None:
+        rss = solution.cost - problem.penalty(theta)
+        sums = _Sums(rss, solution.unweighted, rss, rss, rss, rss)
+    else:
+        sums = None if plain else rows.reduce(_sums, problem, theta)
     layers = []
     if isinstance(loss, Robust):
         layers = [problem.with_loss(SQUARED)]

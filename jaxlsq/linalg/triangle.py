@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlsq.linalg.dense import cholesky, matmul, qr_factor, solve_upper
+from jaxlsq.linalg.dense import cholesky, matmul, matvec, qr_factor, solve_upper
 
 # From this many columns on, skipping the mirrored part of a Gram matrix pays for the extra calls.
 _PANEL_COLUMNS = 96
@@ -45,6 +45,10 @@ class Factor(NamedTuple):
         top, bottom = self.matrix[:size], self.matrix[size:, size:]
         return Triangle(top[:, :size], top[:, size:], jnp.sum(bottom**2, axis=0))
 
+    def squares(self, combination: Array) -> Array:
+        """The squared length of this combination of the columns."""
+        return jnp.sum(matvec(self.matrix, combination) ** 2)
+
 
 class Gram(NamedTuple):
     """Only the upper triangle of `matrix` is meaningful."""
@@ -59,6 +63,10 @@ class Gram(NamedTuple):
         projection = solve_upper(factor, self.matrix[:size, size:], transposed=True)
         leftover = jnp.diagonal(self.matrix)[size:] - jnp.sum(projection**2, axis=0)
         return Triangle(factor, projection, jnp.maximum(leftover, 0))
+
+    def squares(self, combination: Array) -> Array:
+        both_sides = jnp.triu(self.matrix) + jnp.triu(self.matrix, 1)
+        return jnp.maximum(jnp.sum(combination * matvec(both_sides, combination)), 0)
 
 
 def reduce_columns(columns: Array, route: Route) -> Factor | Gram:

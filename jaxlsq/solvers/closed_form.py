@@ -45,10 +45,12 @@ class ClosedForm:
     route: Route
     refine: bool = True
     recounts: bool = False  # takes the cost from another pass, since a Gram matrix's may cancel
+    unweighted: bool = False  # also reduces the rows without their weights, to save a later pass
 
     def __call__(self, rows: Rows, problem: Any, theta: Array) -> Solution:
         """Any `theta` will do, but one near the answer spares the normal equations' digits."""
-        state = _solved(problem, theta, *rows.reduce(_measure, problem, theta, self.route), self)
+        tally, sums, plain = rows.reduce(_measure, problem, theta, self)
+        state = _solved(problem, theta, tally, sums, self)
 
         def refined(state: _State) -> _State:
             return _corrected(state, problem, *rows.reduce(_exact_slope, problem, state.theta))
@@ -58,11 +60,17 @@ class ClosedForm:
         elif self.recounts:
             cost = rows.reduce(block_cost, problem, state.theta.high)
             state = state._replace(cost=cost + problem.penalty(state.theta.high))
-        return _finished(state, problem, self.route)
+        solution = _finished(state, problem, self.route)
+        if plain is None:
+            return solution
+        return solution._replace(unweighted=plain.squares(jnp.append(solution.theta - theta, -1)))
 
 
-def _measure(block: Block, problem: Any, theta: Array, route: Route) -> tuple[Tally, Moments]:
-    return problem.tally(block, theta, route), moments(block)
+def _measure(block: Block, problem: Any, theta: Array, solver: ClosedForm) -> Any:
+    plain = None
+    if solver.unweighted:
+        plain = problem.tally(block._replace(weight=jnp.sign(block.weight)), theta, solver.route)
+    return problem.tally(block, theta, solver.route), moments(block), plain and plain.reduced
 
 
 def _exact_slope(block: Block, problem: Any, theta: Twofold) -> tuple[Twofold, Twofold]:

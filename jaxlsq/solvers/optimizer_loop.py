@@ -14,6 +14,7 @@ from jaxlsq.problem.block import Block
 from jaxlsq.problem.derivatives import value_and_jacobian
 from jaxlsq.problem.problem import Problem
 from jaxlsq.solvers.rows import RandomAccess, Rows, is_fed
+from jaxlsq.solvers.shuffle import shuffled
 
 Evaluate = Callable[[Array], tuple[Array, Array]]
 
@@ -57,7 +58,6 @@ class _Run(NamedTuple):
     progress: Progress
     position: Array
     memory: Any  # the optimiser's state
-    order: Any  # of the rows in this epoch
     best: Array  # the lowest cost and the lowest offset so far
     idle: Array
     running: Array
@@ -91,9 +91,7 @@ def _begun(schedule: Schedule, frame: Frame, start: Progress, running: Array) ->
     if frame.basis.ndim == 1:
         position = (start.theta - frame.anchor) / frame.basis
     best = jnp.full(2, jnp.inf, position.dtype)
-    run = _Run(
-        start, position, schedule.optimizer.init(position), None, best, jnp.int32(0), running
-    )
+    run = _Run(start, position, schedule.optimizer.init(position), best, jnp.int32(0), running)
     steps = start.steps + (schedule.round_steps or schedule.max_steps)
     return run, jnp.minimum(steps, schedule.max_steps)
 
@@ -138,7 +136,7 @@ def _descended(
 
     def step(run: _Run) -> _Run:
         progress = run.progress
-        evaluate, order = _batch(rows, problem, schedule, run, first_step, share)
+        evaluate = _batch(rows, problem, schedule, progress.steps, first_step, share)
         differentiable = _with_gradient(evaluate)
 
         def objective(position: Array) -> Array:
@@ -185,13 +183,9 @@ def _descended(
         if searches_line and schedule.batch_size is None:
             # A line search's memory is no use once a bound bends the path.
             stops |= (idle >= 4) | jnp.any(outside)
-        return _Run(
-            advanced, position, memory, order, jnp.minimum(measures, run.best), idle, ~stops
-        )
+        return _Run(advanced, position, memory, jnp.minimum(measures, run.best), idle, ~stops)
 
-    order = None if schedule.batch_size is None else rows.shuffled(jax.random.key(0))
-    run = lax.while_loop(lambda run: run.running, step, run._replace(order=order))
-    return run._replace(order=None)
+    return lax.while_loop(lambda run: run.running, step, run)
 
 
 def _offset(frame: Frame, gradient: Array) -> Array:
@@ -206,27 +200,26 @@ def _batch(
     rows: RandomAccess,
     problem: Problem,
     schedule: Schedule,
-    run: _Run,
+    step: Array,
     first_step: Array,
     share: Any,
-) -> tuple[Evaluate, Any]:
-    """The cost that this step descends, scaled to all the rows, and the epoch's order."""
+) -> Evaluate:
+    """The cost that this step descends, scaled to all the rows."""
     size = schedule.batch_size
     if size is None:
-        return lambda theta: cost_and_gradient(rows, problem, theta), None
-    count, step = run.order[1], run.progress.steps
+        return lambda theta: cost_and_gradient(rows, problem, theta)
+    count = rows.length
     within = (step - first_step) % -(-count // size)
-    key = jax.random.fold_in(jax.random.key(schedule.seed), step)
-    order = lax.cond(within == 0, lambda: rows.shuffled(key), lambda: run.order)
     # The last batch of an epoch wraps round, so that every batch weighs the same.
-    block = rows.take(order[0][(within * size + jnp.arange(size)) % count])
+    places = (within * size + jnp.arange(size)) % count
+    block = rows.take(shuffled(places, count, schedule.seed, epoch=step - within))
 
     def evaluate(theta: Array) -> tuple[Array, Array]:
         cost, gradient = _block_gradient(block, problem, theta)
         factor = jnp.asarray(share * (schedule.rows / size), theta.dtype)
         return _penalized(problem, theta, cost * factor, gradient * factor)
 
-    return evaluate, order
+    return evaluate
 
 
 def _block_gradient(block: Block, problem: Problem, theta: Array) -> tuple[Array, Array]:

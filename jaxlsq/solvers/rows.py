@@ -35,8 +35,8 @@ class Rows(Protocol):
 class RandomAccess(Rows, Protocol):
     """Rows that one compiled program can reach all of."""
 
-    def shuffled(self, key: Array) -> tuple[Array, Array]:
-        """A random order whose first entries are the real rows, and how many those are."""
+    @property
+    def length(self) -> Array: ...
 
     def take(self, indices: Array) -> Block: ...
 

@@ -43,6 +43,7 @@ class Solution(NamedTuple):
     history: Array | None
     setting: Any  # of the loss, as it ended
     path: Array | None = None  # theta at each step, where that was asked for
+    unweighted: Array | None = None  # the plain sum of squared residuals, where that is known
 
 
 def first_status(*cases: tuple[Any, Any], otherwise: Any) -> Array:
