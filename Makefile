@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/jaxlsq run configs/quickstart.toml
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n auto --dist loadfile
+	$(BIN)/pytest -n auto --dist loadfile $(PYTEST_FLAGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -25,5 +25,5 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 $(VENV)/installed-%: $(VENV)/installed
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --editable ".[$*]" $(PINS)
 	touch $@

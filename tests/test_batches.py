@@ -83,7 +83,8 @@ def test_wide_fits_over_many_chunks_finish():
     # Batched LAPACK calls from two threads deadlock if XLA's own thread pool takes part.
     random = np.random.default_rng(0)
     x, y = random.normal(size=(3000, 30, 12)), random.normal(size=(3000, 30))
-    fits = jaxlsq.fit_many(models.linear(intercept=False), x, y)
+    for _ in range(20):
+        fits = jaxlsq.fit_many(models.linear(intercept=False), x, y)
     assert digits(fits.values[-1], np.linalg.lstsq(x[-1], y[-1])[0]) >= 9
 
 

@@ -155,7 +155,8 @@ class Family:
             padded = (Resident.padded(piece, capacity, shape.block) for piece in pieces)
             return functools.reduce(Factor.merge, (run(_factor, p, job.problem) for p in padded))
 
-        folds = np.stack([found.matrix for found in in_parallel(factor, parts, self.dtype)])
+        factors = in_parallel(factor, parts, self.dtype, job.problem)
+        folds = np.stack([found.matrix for found in factors])
         return jax.tree.map(np.asarray, validated(job.problem, folds, np.array(sizes)))
 
     def _refitted(self, one: Candidate, rows: np.ndarray) -> tuple[float, str]:

@@ -210,7 +210,7 @@ def _each_row(job: Job, *args: Any) -> np.ndarray:
             values = _mapped(Resident(data, np.int32(len(block.y)), size), *args)
             both[:, span] = np.asarray(values)[:, : len(block.y)]
 
-        list(in_parallel(fill, rows.pieces(), job.dtype))
+        list(in_parallel(fill, rows.pieces(), job.dtype, args))
         return both
     values = np.asarray(_mapped(rows, *args))
     # Where the arrays are not padded, the last block steps back over rows that it has seen.

@@ -18,8 +18,8 @@ from jaxlsq.api.options import CLOSED_FORMS
 from jaxlsq.api.source import Source
 from jaxlsq.api.starting import displaced, searched, starting_point
 from jaxlsq.errors import InputError
+from jaxlsq.execution import plan
 from jaxlsq.execution.chunked import Chunked
-from jaxlsq.execution.plan import backend
 from jaxlsq.execution.precision import is_traced
 from jaxlsq.execution.resident import Resident
 from jaxlsq.execution.run import run
@@ -158,13 +158,13 @@ def attempt_fit(job: Job, solver: Any, theta: Any, rows: Any = None) -> Estimate
 
 def _is_large(rows: Any, source: Source) -> bool:
     """Whether passes over the rows are worth saving, and can be looked at in between."""
-    spread = isinstance(rows, Sharded) or (backend() != "cpu" and not source.is_whole)
+    spread = isinstance(rows, Sharded) or (plan.is_accelerated() and not source.is_whole)
     return isinstance(rows, Chunked) or (spread and source.count > 1 << 16 and not is_traced())
 
 
 def _rows_like(rows: Any, sample: Block) -> Any:
     """Fed as the full rows are where that saves compiling a second program."""
-    if isinstance(rows, Chunked) and backend() == "cpu":
+    if isinstance(rows, Chunked) and not plan.is_accelerated():
         return Chunked.of(sample, rows.plan)
     return Resident.whole(sample)
 

@@ -72,7 +72,7 @@ def in_chunks(
         return chosen, jax.tree.map(lambda leaf: leaf[: len(chosen)], results)
 
     starts = range(0, len(indices), filled)
-    yield from _with_progress(in_parallel(work, starts, dtype), len(starts))
+    yield from _with_progress(in_parallel(work, starts, dtype, common), len(starts))
 
 
 def gathered(each: Each, common: Any, own: Own, count: int, dtype: np.dtype) -> Any:

@@ -70,7 +70,7 @@ class Chunked:
             rows = self._resident(piece)
             return jax.block_until_ready(program(function, rows, args)), rows.count
 
-        return in_parallel(work, self.pieces(), self.dtype)
+        return in_parallel(work, self.pieces(), self.dtype, args)
 
 
 def _reduce(function: Callable[..., Any], rows: Resident, args: tuple[Any, ...]) -> Any:

@@ -24,15 +24,15 @@ class Batching(NamedTuple):
 
 def plan(rows: int, width: int) -> Plan:
     """`width` is the number of values that each row adds to `[J | r]`."""
-    return _plan(max(_power_of_two(rows), _SMALLEST_CAPACITY), width, backend())
+    return _plan(max(_power_of_two(rows), _SMALLEST_CAPACITY), width, is_accelerated())
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(rows: int, width: int, platform: str) -> Plan:
+def _plan(rows: int, width: int, accelerated: bool) -> Plan:
     # Row counts are rounded up to a few capacities, so that a new length seldom compiles.
     if rows <= _ONE_BLOCK:
         return Plan(rows, rows, False)
-    if platform != "cpu":
+    if accelerated:
         block = min(rows, max(_power_of_two(2**23 // width), _ONE_BLOCK))
         return Plan(block, min(rows, 4 * block), rows > 4 * block)
     # A narrow block stays in the L1 cache, and under the size at which BLAS wakes its threads.
@@ -51,13 +51,17 @@ def backend() -> str:
     return getattr(device, "platform", device) or jax.default_backend()
 
 
+def is_accelerated() -> bool:
+    return backend() != "cpu"
+
+
 def _power_of_two(at_least: int) -> int:
     return 1 << max(at_least - 1, 0).bit_length()
 
 
 def batching(fits: int, values: int, lockstep: bool) -> Batching:
     """`values` is the number of entries in each fit's `[J | r]`."""
-    on_cpu = backend() == "cpu"
+    on_cpu = not is_accelerated()
     if on_cpu and not lockstep:
         return Batching(1, min(_power_of_two(2**19 // values), 16))
     width = _power_of_two((2**15 if on_cpu else 2**25) // values)

@@ -27,6 +27,8 @@ def working_precision(dtype: Any = None, device: Any = None) -> Iterator[np.dtyp
     if dtype is not None and dtype not in ("float32", "float64", np.float32, np.float64):
         raise InputError(f'dtype must be "float32" or "float64", not {dtype!r}.')
     if is_traced():
+        if device is not None:
+            raise InputError("Under jit, vmap or grad, JAX places the work itself. Drop device=.")
         # Changing the x64 flag inside a transformation breaks it.
         yield np.dtype(jax.dtypes.canonicalize_dtype(dtype or float))
         return

@@ -11,18 +11,24 @@ import jax
 import numpy as np
 
 from jaxlsq.execution.precision import scope
+from jaxlsq.problem.problem import Form
 
 
-def in_parallel(work: Callable[[Any], Any], items: Iterable[Any], dtype: np.dtype) -> Iterator[Any]:
-    """`map(work, items)`, in order. The items are drawn here while earlier ones are worked on."""
+def in_parallel(
+    work: Callable[[Any], Any], items: Iterable[Any], dtype: np.dtype, problem: Any
+) -> Iterator[Any]:
+    """`map(work, items)`, in order. The items are drawn here while earlier ones are worked on.
+
+    `problem` is any pytree that holds what is being fitted.
+    """
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def scoped(item: Any) -> Any:
         with scope(dtype, device):  # a new thread inherits neither
             return work(item)
 
-    if isinstance(items, list | range) and len(items) == 1:
-        yield work(items[0])
+    if (isinstance(items, list | range) and len(items) == 1) or _may_deadlock(problem):
+        yield from map(work, items)
         return
     pending: collections.deque[concurrent.futures.Future[Any]] = collections.deque()
     for item in items:
@@ -31,6 +37,12 @@ def in_parallel(work: Callable[[Any], Any], items: Iterable[Any], dtype: np.dtyp
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
+
+
+def _may_deadlock(problem: Any) -> bool:
+    """Several programs that each wait on XLA's thread pool can leave it no thread to work with."""
+    nodes = jax.tree.leaves(problem, is_leaf=lambda node: isinstance(node, Form))
+    return any(isinstance(node, Form) and node.program.factorizes for node in nodes)
 
 
 @functools.cache

@@ -1,5 +1,9 @@
 """The dense kernels that everything else is built on."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -34,22 +38,34 @@ def qr_factor(rows: Array) -> Array:
     if _unrolls(rows):
         return unrolled.qr_factor(rows)
     missing = max(rows.shape[1] - rows.shape[0], 0)
-    return jnp.linalg.qr(jnp.pad(rows, ((0, missing), (0, 0))) if missing else rows, mode="r")
+    rows = jnp.pad(rows, ((0, missing), (0, 0))) if missing else rows
+    return _lapack(functools.partial(jnp.linalg.qr, mode="r"), rows)
 
 
 def cholesky(upper: Array) -> Array:
     """R with `R.T @ R` equal to the symmetric matrix whose upper triangle is given, or NaN."""
     if _unrolls(upper):
         return unrolled.cholesky(upper)
-    return jnp.linalg.cholesky(upper.T, symmetrize_input=False).T
+    return _lapack(functools.partial(jnp.linalg.cholesky, symmetrize_input=False), upper.T).T
 
 
 def solve_upper(factor: Array, right: Array, transposed: bool = False) -> Array:
     if _unrolls(factor):
         return unrolled.solve_upper(factor, right, transposed)
-    columns = right.reshape(len(right), -1)
-    solved = lax.linalg.triangular_solve(factor, columns, left_side=True, transpose_a=transposed)
-    return solved.reshape(right.shape)
+    solve = functools.partial(lax.linalg.triangular_solve, left_side=True, transpose_a=transposed)
+    return _lapack(solve, factor, right.reshape(len(right), -1)).reshape(right.shape)
+
+
+def svd(matrix: Array) -> tuple[Array, Array, Array]:
+    return _lapack(jnp.linalg.svd, matrix)
+
+
+def _lapack(kernel: Callable[..., Any], *matrices: Array) -> Any:
+    """On a CPU, jaxlib hands a batch to its thread pool and waits there, which can deadlock."""
+    if not in_lockstep.value:
+        return kernel(*matrices)
+    one_at_a_time = jax.custom_batching.sequential_vmap(lambda *parts: kernel(*parts))
+    return lax.platform_dependent(*matrices, cpu=one_at_a_time, default=kernel)
 
 
 def _unrolls(matrix: Array) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlsq.linalg.dense import epsilon, matmul, norm, solve_upper
+from jaxlsq.linalg.dense import epsilon, matmul, norm, solve_upper, svd
 from jaxlsq.linalg.triangle import Route, column_norms, damped, nonzero
 
 
@@ -38,7 +38,7 @@ def invert(factor: Array, projection: Array, route: Route, held: Array | None = 
         )
     # LAPACK may not return from a matrix that holds NaN.
     scaled = jnp.where(free & jnp.all(jnp.isfinite(norms)), factor / scale, 0)
-    left, singular, right = jnp.linalg.svd(scaled)
+    left, singular, right = svd(scaled)
     kept = singular > rank_tolerance(factor) * singular[0]
     reciprocal = jnp.where(kept, 1 / nonzero(singular), 0)
     directions = right.T * free[:, None]

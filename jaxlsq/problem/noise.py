@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxlsq.linalg.dense import epsilon
+from jaxlsq.linalg.dense import cholesky, epsilon, in_lockstep, matvec, solve_upper
 from jaxlsq.problem.block import Block, per_row
 from jaxlsq.problem.derivatives import value_and_jacobian
 
@@ -68,7 +68,9 @@ def orthogonal_cost(model: RowModel, block: Block, reverse: bool) -> Array:
 
         # A Newton step that goes nowhere, but moves with the parameters as the nearest point does.
         hessian = lax.stop_gradient(jax.hessian(squared)(found))
-        inverse = 1 / hessian if len(found) == 1 else jnp.linalg.inv(hessian)
+        with in_lockstep(True):
+            root = solve_upper(cholesky(hessian), jnp.eye(len(found), dtype=found.dtype))
+        inverse = matvec(root[:, None], root)
         step = jnp.sum(jnp.nan_to_num(inverse) * jnp.nan_to_num(jax.grad(squared)(found)), axis=1)
         return squared(found - step + lax.stop_gradient(step))
 

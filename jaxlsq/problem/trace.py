@@ -18,6 +18,7 @@ from jaxlsq.problem.jaxprs import bind, opened, primitives, structure, walk
 
 # JAX caches the traces of nested functions, stale globals and all; a new value here bypasses that.
 _generation = jax.make_user_context(0)
+_FACTORIZATIONS = ("cholesky", "eig", "eigh", "fft", "geqrf", "lu", "qr", "svd", "triangular_solve")
 _generations = itertools.count(1)
 _programs: "weakref.WeakValueDictionary[Hashable, Program]" = weakref.WeakValueDictionary()
 
@@ -36,6 +37,11 @@ class Program:
     @functools.cached_property
     def _primitives(self) -> set[str]:
         return set(primitives(opened(self.closed)[0]))
+
+    @functools.cached_property
+    def factorizes(self) -> bool:
+        """Whether it calls LAPACK or an FFT, which wait on XLA's thread pool."""
+        return not self._primitives.isdisjoint(_FACTORIZATIONS)
 
     def prefers_reverse(self, cheaper: bool) -> bool:
         """Whether to differentiate in reverse mode; some primitives allow only one mode."""

@@ -135,10 +135,10 @@ class Remembered:
 
     memory: Memory
 
-    def reduce(self, function: Callable[..., Any], *args: Any) -> tuple[Tally, Moments]:
+    def reduce(self, function: Callable[..., Any], *args: Any) -> tuple[Tally, Moments, None]:
         matrix, y = self.memory.weighted.matrix, self.memory.y
         lost = jnp.diag(_lost(matrix, jnp.sum(y.count)).at[-1].set(False))
-        return Tally(Factor(jnp.where(lost, 0, matrix)), jnp.sum(matrix[:, -1] ** 2)), y
+        return Tally(Factor(jnp.where(lost, 0, matrix)), jnp.sum(matrix[:, -1] ** 2)), y, None
 
 
 def _lost(factor: Array, count: Array) -> Array:

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlsq.linalg import twofold
-from jaxlsq.linalg.dense import epsilon, matmul, matvec, norm
+from jaxlsq.linalg.dense import epsilon, matmul, matvec, norm, svd
 from jaxlsq.linalg.inverse import invert, rank_tolerance
 from jaxlsq.linalg.triangle import Route, column_norms, nonzero
 from jaxlsq.problem.moments import Moments
@@ -240,7 +240,7 @@ def _proposal(
     held = (norms == 0) | problem.pressed(point.theta, matvec(factor.T, projection))
     if route is Route.SVD:
         # Directions that are only rounding noise would otherwise draw steps, and never vanish.
-        left, singular, right = jnp.linalg.svd(factor * ~held)
+        left, singular, right = svd(factor * ~held)
         kept = singular > rank_tolerance(factor) * singular[0]
         factor = (singular * kept)[:, None] * right
         projection = kept * matmul(left.T, projection)
