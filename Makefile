@@ -17,7 +17,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/installed-bench
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks --write
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

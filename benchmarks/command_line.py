@@ -15,7 +15,6 @@ from benchmarks.harness import Job
 
 _MODEL = "a*exp(-k*x) + c"
 _START = {"a": 2.0, "k": 1.0, "c": 0.0}
-_MOST_BYTES = 10**9
 _SCRIPT = f"""
 import json, sys
 import lmfit, numpy as np, pandas as pd
@@ -23,6 +22,16 @@ table = pd.read_csv(sys.argv[1])
 model = lmfit.Model(lambda x, a, k, c: a * np.exp(-k * x) + c)
 result = model.fit(table["signal"].to_numpy(), x=table["time"].to_numpy(), **{_START})
 print(json.dumps({{"params": result.best_values}}))
+"""
+_PLOT = """
+import matplotlib
+matplotlib.use("agg")
+result.plot().savefig(sys.argv[1] + ".png")
+"""
+_CONFIG = f"""
+data = {{ file = "100.csv", x = "time", y = "signal" }}
+fit = {{ methods = ["auto"] }}
+models.decay = {{ model = "{_MODEL}", start = {{ a = 2.0, k = 1.0, c = 0.0 }} }}
 """
 
 
@@ -42,13 +51,37 @@ def jobs():
                 {"pandas and lmfit": lambda file=file: _params(["-c", _SCRIPT, file], [])},
                 target,
                 digits=5,
+                memory=lambda peaks=peaks: max(peaks),
             )
-            if peaks:
-                missed = " (missed: the limit is 1 GB)" * (max(peaks) > _MOST_BYTES)
-                print(f"| its peak memory: {max(peaks) / 1e6:.0f} MB{missed} |" + " |" * 7)
+        config, peaks = Path(folder, "run.toml"), []
+        config.write_text(_CONFIG)
+        yield Job(
+            "jaxlsq run, 100 rows, with figures and a report, whole process",
+            lambda: _run(config, peaks),
+            {
+                "pandas, lmfit and one plot": lambda: _params(
+                    ["-c", _SCRIPT + _PLOT, Path(folder, "100.csv")], []
+                )
+            },
+            1,
+            digits=5,
+            memory=lambda: max(peaks),
+        )
+
+
+def _run(config, peaks):
+    out = config.with_suffix("")
+    _output(["-m", "jaxlsq", "run", config, "--out", out, "--overwrite"], peaks)
+    (fit,) = json.loads((out / "results.json").read_text())["cells"][0]["fits"]
+    return [fit["params"][name] for name in _START]
 
 
 def _params(arguments, peaks):
+    params = json.loads(_output(arguments, peaks))["params"]
+    return [params[name] for name in _START]
+
+
+def _output(arguments, peaks):
     command = [sys.executable, *arguments]
     # An installed package has its bytecode, so a checkout must be allowed to keep its own.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
@@ -59,7 +92,7 @@ def _params(arguments, peaks):
     if status:
         raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
     peaks.append(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-    return [json.loads(output)["params"][name] for name in _START]
+    return output
 
 
 def _write(file, rows):

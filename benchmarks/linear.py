@@ -48,8 +48,9 @@ def _matrix_jobs(rows, columns, target):
     y -= y.mean()
     size = f"{rows:,} x {columns}"
     model = jaxlsq.models.linear()
+    name, read_once = f"fit, linear(), {size}", lambda: x.ravel() @ x.ravel()
     yield Job(
-        f"fit, linear(), {size}", lambda: jaxlsq.fit(model, x, y).params["coef"], peers, target, 11
+        name, lambda: jaxlsq.fit(model, x, y).params["coef"], peers, target, 11, floor=read_once
     )
     yield Job(f"lstsq, {size}", lambda: jaxlsq.lstsq(x, y).solution, peers, target, 11)
 

@@ -40,24 +40,35 @@ def jobs():
         )
 
 
-def _data(rows):
+def data(rows):
     x = np.linspace(0, 10, rows)
     return x, on_numpy(x, *TRUTH) + 0.05 * np.random.default_rng(0).normal(size=rows)
 
 
 def _jobs_of_size(rows, target):
-    x, y = _data(rows)
+    x, y = data(rows)
     name = f"fit, 8 parameters, {rows:,} points"
     ours = lambda: jaxlsq.fit(on_jax, x, y, START).values  # noqa: E731
     peers = {"curve_fit": lambda: scipy.optimize.curve_fit(on_numpy, x, y, START)[0]}
+    floor = _evaluations(x, y)
     if rows < 1_000_000:
-        yield Job(name, ours, peers, target, 5)
+        yield Job(name, ours, peers, target, 5, floor=floor)
         return
     if importlib.util.find_spec("nlsq"):  # it needs Python 3.12
         peers["nlsq"] = _nlsq(x, y)
-    yield Job(name, ours, peers, target, 5)
+    yield Job(name, ours, peers, target, 5, floor=floor)
     solve = _optimistix()
     yield Job(name, ours, {"optimistix": lambda: solve(x, y)}, 5, 5)
+
+
+def _evaluations(x, y):
+    """The model alone, compiled, once for each pass that the fit makes over all the rows."""
+    passes = int(jaxlsq.fit(on_jax, x, y, START).steps) + 1
+    points = np.linspace(START, TRUTH, passes)
+    costs = jax.jit(lambda x, y: jax.lax.map(lambda p: jnp.sum((on_jax(x, *p) - y) ** 2), points))
+    with jax.enable_x64(True):
+        held = jnp.asarray(x), jnp.asarray(y)
+    return jax.enable_x64(True)(lambda: costs(*held))
 
 
 def _nlsq(x, y):
@@ -96,7 +107,7 @@ def _in_new_process(library, rows):
 
 def _first_call(library, rows):
     """Imports are left out of the time for both; tracing and compiling are in it."""
-    x, y = _data(rows)
+    x, y = data(rows)
     fit = jaxlsq.fit
     solve = (
         _optimistix() if library == "optimistix" else lambda x, y: fit(on_jax, x, y, START).values

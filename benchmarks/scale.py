@@ -26,11 +26,15 @@ def jobs():
     yield _global_job()
 
 
-def _peak_jobs():
+def peaks(count):
     random = np.random.default_rng(0)
-    truth = random.uniform([1, -1, 0.6, 0.5], [3, 1, 1.2, 1], (FITS, 4))
-    y = on_numpy(X, *truth.T[:, :, None]) + 0.05 * random.normal(size=(FITS, len(X)))
-    start = truth * random.uniform(0.85, 1.15, truth.shape)
+    truth = random.uniform([1, -1, 0.6, 0.5], [3, 1, 1.2, 1], (count, 4))
+    y = on_numpy(X, *truth.T[:, :, None]) + 0.05 * random.normal(size=(count, len(X)))
+    return y, truth * random.uniform(0.85, 1.15, truth.shape), truth
+
+
+def _peak_jobs():
+    y, start, truth = peaks(FITS)
 
     def ours(y=y):
         return jaxlsq.fit_many(on_jax, X, y, start).values
@@ -53,7 +57,7 @@ def _peak_jobs():
 
     # One in 200 is noise alone, and as many have a narrow peak far from their start.
     hard, untouched = y.copy(), np.arange(FITS) % 100 != 0
-    hard[::200] = random.normal(size=hard[::200].shape)
+    hard[::200] = np.random.default_rng(1).normal(size=hard[::200].shape)
     hard[100::200] += on_numpy(X, 2, 3, 0.2, 0.7) - on_numpy(X, *truth[100::200].T[:, :, None])
     clean = {"the clean batch": lambda: ours()[untouched]}
     yield Job(f"{name}, 1% hard or hopeless", lambda: ours(hard)[untouched], clean, 1 / 1.5, 14)
