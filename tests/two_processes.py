@@ -40,7 +40,7 @@ def main(address, rank, dies):
     )
     rows = jax.NamedSharding(jax.make_mesh((2,), ("data",)), jax.P("data"))
     x, y = (jax.make_array_from_process_local_data(rows, np.split(a, 2)[rank]) for a in (X, Y))
-    print(json.dumps(answers(x, y)), flush=True)
+    os.write(1, json.dumps(answers(x, y)).encode() + b"\n")  # in one piece: the pipe is shared
     if rank == 1 and dies:
         os._exit(1)
     answers(x, y)

@@ -16,7 +16,8 @@ from jaxlsq.solvers.solution import Status
 
 
 def refuse_hopeless(job: Job, estimate: Estimate, method: str) -> None:
-    if estimate.status == Status.TOO_FEW_ROWS:
+    status = int(estimate.status)  # NumPy is slow to compare its numbers with an enum's
+    if status == Status.TOO_FEW_ROWS:
         raise InputError("No rows are left to fit: every one has a NaN or a weight of zero.")
     problem, size = job.problem, len(estimate.theta)
     if (
@@ -26,7 +27,7 @@ def refuse_hopeless(job: Job, estimate: Estimate, method: str) -> None:
         and not problem.is_linear
     ):
         raise InputError(too_few_rows(int(estimate.count), size))
-    if estimate.status != Status.NOT_FINITE:
+    if status != Status.NOT_FINITE:
         return
     theta = (
         np.nan_to_num(estimate.theta) if method in ("gradient", "trust_region") else job.start * 0

@@ -111,8 +111,8 @@ def result_of(job: Job, estimate: Estimate, method: str) -> Fit:
 
 def announce(result: Fit, options: Options) -> None:
     """Raise or warn about whatever the caller must not overlook."""
-    spent = result.status == Status.OUT_OF_STEPS and options.has_budget
-    if options.check and not (result.converged or spent):
+    failed = options.check and not result.converged
+    if failed and not (result.status == Status.OUT_OF_STEPS and options.has_budget):
         raise FitError(result.message, result)
     notes = result.description.notes
     if result.estimate.null is not None and result.undetermined:

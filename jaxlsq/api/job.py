@@ -12,7 +12,7 @@ import numpy as np
 from jaxlsq.api.correlation import autoregressive, correlated, log_determinant, split_covariance
 from jaxlsq.api.options import Options
 from jaxlsq.api.reading import read
-from jaxlsq.api.source import Source
+from jaxlsq.api.source import Source, sampled_rows
 from jaxlsq.api.values import Given, bounds_matrix, fixed_vector, start_vector
 from jaxlsq.errors import InputError
 from jaxlsq.execution.borrowed import borrow
@@ -29,7 +29,7 @@ from jaxlsq.problem.losses import LOSSES, Custom
 from jaxlsq.problem.problem import Form, Problem
 from jaxlsq.problem.trace import trace
 
-_DOMAIN_SAMPLE = 2048
+_DOMAIN_SAMPLE = 1024
 _OUTCOMES = {"poisson": (0.0, math.inf), "logistic": (0.0, 1.0)}
 
 
@@ -151,9 +151,12 @@ class Job:
         return rows_of(source, sizes, self.traced)
 
     def _domain_sample(self) -> Any:
-        small = self.source.count <= _DOMAIN_SAMPLE and isinstance(self.rows, Resident)
-        if small and self.source.on_host and not self.traced:
-            return jax.tree.map(lambda leaf: leaf[: self.source.count], self.rows.data.x)  # type: ignore[union-attr]
+        rows, count = self.rows, self.source.count
+        if isinstance(rows, Resident) and isinstance(rows.data.y, np.ndarray):
+            if count <= _DOMAIN_SAMPLE:
+                return jax.tree.map(lambda leaf: leaf[:count], rows.data.x)
+            chosen = sampled_rows(count, _DOMAIN_SAMPLE)
+            return jax.tree.map(lambda leaf: leaf.take(chosen, axis=0), rows.data.x)
         x = self.source.sample(_DOMAIN_SAMPLE).x
         return jax.lax.stop_gradient(x) if namespace(x) is jnp else x
 

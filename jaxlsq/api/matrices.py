@@ -90,7 +90,7 @@ def _real(a: Any, b: Any, method: str, dtype: np.dtype) -> LstsqResult:
     if not is_traced():
         if outcome.n_rows == 0:
             raise InputError("No rows are left to solve: every one has a NaN.")
-        if outcome.status != Status.CONVERGED:
+        if int(outcome.status) != Status.CONVERGED:
             overflow = "The squares of a or b overflow. Rescale them."
             raise FitError(
                 ILL_CONDITIONED if outcome.status == Status.ILL_CONDITIONED else overflow

@@ -32,7 +32,8 @@ class Outcome(NamedTuple):
 def assembled(common: Common, own: dict[str, Any], fresh: bool = True) -> tuple[Problem, Block]:
     """One fit's problem and rows. `fresh` is for new data, which places its own basis."""
     problem = common.problem._replace(**{n: own[n] for n in ("fixed", "bounds") if n in own})
-    block = screened(_raw(common, own), not problem.form.rowwise)
+    raw = _raw(common, own)
+    block = screened(raw, missing_rows(raw), not problem.form.rowwise)
     if fresh and problem.form.basis is not None and "x" in own:
         problem = problem._replace(domain=problem.form.basis.domain(block.x))
     return problem, block

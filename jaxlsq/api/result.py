@@ -196,7 +196,7 @@ class Fit:
 
     @property
     def converged(self) -> Any:
-        converged = self.estimate.status == Status.CONVERGED
+        converged = self.estimate.status == Status.CONVERGED.value
         return bool(converged) if isinstance(converged, bool | np.bool_) else converged
 
     @property

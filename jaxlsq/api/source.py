@@ -1,6 +1,7 @@
 """The caller's data, checked and served as blocks. Large arrays are never copied whole."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -24,6 +25,13 @@ from jaxlsq.problem.block import (
 )
 
 _EVERYTHING = slice(None)
+
+
+@functools.lru_cache(maxsize=16)
+def sampled_rows(count: int, size: int) -> np.ndarray:
+    """About evenly spaced, and jittered so that no period in the data is missed."""
+    jitter = np.random.default_rng(0).random(size)
+    return np.minimum(((np.arange(size) + jitter) * (count / size)).astype(np.intp), count - 1)
 
 
 class Source:
@@ -129,17 +137,22 @@ class Source:
         """These rows in the working precision, with missing ones given no weight."""
         span = rows.indices(self.count)[:2] if isinstance(rows, slice) else None
         block, clean = self.checked(rows, span in self._clean)
+        missing = None if clean else missing_rows(block)
         if span is not None:
             self._dropped = {} if span == (0, self.count) else self._dropped
-            self._dropped[span[0]] = 0 if clean else missing_rows(block).sum()
+            self._dropped[span[0]] = (
+                0 if missing is None else namespace(missing).count_nonzero(missing)
+            )
             if clean:
                 self._clean.add(span)
-        return block if clean else screened(block, self.keep_x)
+        return block if clean else screened(block, missing, self.keep_x)
 
     def checked(self, rows: slice | np.ndarray, clean: bool = False) -> tuple[Block, bool]:
         """These rows with any NaN still in them, and whether they need no screening."""
         whole = rows is _EVERYTHING
-        raw = jax.tree.map(lambda a: floating(a if whole else a[rows], self.dtype), self.arrays)
+        raw = jax.tree.map(
+            lambda a: floating(a if whole else _taken(a, rows), self.dtype), self.arrays
+        )
         if traced := is_traced():
             raw = jax.tree.map(jnp.asarray, raw)
         x, y, noise, spread = raw
@@ -151,12 +164,9 @@ class Source:
         return Block(x, as_real(y), self._weight(noise, y), spread), clean
 
     def sample(self, size: int) -> Block:
-        """About evenly spaced rows, jittered so that no period in the data is missed."""
         if self.count <= size:
             return self._local(self.load())
-        jitter = np.random.default_rng(0).random(size)
-        rows = ((np.arange(size) + jitter) * (self.count / size)).astype(np.intp)
-        return self._local(self.load(np.minimum(rows, self.count - 1)))
+        return self._local(self.load(sampled_rows(self.count, size)))
 
     def _local(self, block: Block) -> Block:
         devices = () if is_traced() else self.devices
@@ -232,3 +242,9 @@ class Source:
             f"{self.noise_name} has shape {noise.shape} but y has shape {shape}. Pass one real "
             "number for each row, or for each value, or one for all."
         )
+
+
+def _taken(array: Any, rows: slice | np.ndarray) -> Any:
+    """`take` is several times faster than indexing, but first copies an array that has gaps."""
+    packed = isinstance(array, np.ndarray) and array.flags.c_contiguous
+    return array.take(rows, axis=0) if packed and not isinstance(rows, slice) else array[rows]

@@ -30,7 +30,7 @@ from jaxlsq.problem.block import Block
 from jaxlsq.problem.losses import HIGH_BREAKDOWN, SQUARED, Robust
 from jaxlsq.problem.noise import Autoregressive
 from jaxlsq.problem.problem import Problem
-from jaxlsq.solvers.closed_form import ClosedForm
+from jaxlsq.solvers.closed_form import ALWAYS_REFINED, ClosedForm
 from jaxlsq.solvers.implicit import Differentiable
 from jaxlsq.solvers.robust import Rescaled
 from jaxlsq.solvers.rows import Rows, block_tally
@@ -135,9 +135,19 @@ def closed_form(
             result = attempt(solver, pilot.theta, rows)
             if _suits_gram(result):
                 return result, "normal"
+    elif method == "auto" and _is_middling(source, len(zeros)) and not is_traced():
+        # Here the first answer is the pilot, and on noisy data it is already the last.
+        theta, solver = zeros, ClosedForm(Route.NORMAL, refine=False, strict=True)
+        for _ in range(2):
+            result = attempt(solver, theta, rows)
+            if _suits_gram(result):
+                return result, "normal"
+            if not result.condition < _gram_limit(zeros):
+                break
+            theta = result.theta
     if method != "svd" and not large and not is_traced():
         result = attempt(ClosedForm(Route.QR, refine), zeros, rows)
-        if result.status != Status.ILL_CONDITIONED:
+        if int(result.status) != Status.ILL_CONDITIONED:
             return result, "qr"
     result = attempt(ClosedForm(Route.SVD, refine), zeros, rows)
     return result, "svd" if method == "auto" else method
@@ -162,6 +172,11 @@ def _is_large(rows: Any, source: Source) -> bool:
     return isinstance(rows, Chunked) or (spread and source.count > 1 << 16 and not is_traced())
 
 
+def _is_middling(source: Source, size: int) -> bool:
+    """Whether a Gram matrix saves enough to be tried first."""
+    return source.count > 1024 and source.count * size > ALWAYS_REFINED
+
+
 def _rows_like(rows: Any, sample: Block) -> Any:
     """Fed as the full rows are where that saves compiling a second program."""
     if isinstance(rows, Chunked) and not plan.is_accelerated():
@@ -170,9 +185,12 @@ def _rows_like(rows: Any, sample: Block) -> Any:
 
 
 def _suits_gram(result: Any) -> bool:
+    return int(result.status) == Status.CONVERGED and result.condition < _gram_limit(result.theta)
+
+
+def _gram_limit(like: Any) -> float:
     """Squaring the condition number must leave two thirds of the digits."""
-    limit = np.finfo(result.theta.dtype).eps ** -0.18
-    return bool(result.status == Status.CONVERGED and result.condition < limit)
+    return np.finfo(like.dtype).eps ** -0.18
 
 
 def _trust_region(job: Job, theta: Any = None) -> Estimate:
@@ -190,8 +208,9 @@ def _trust_region(job: Job, theta: Any = None) -> Estimate:
     if _is_large(job.rows, job.source):
         result = attempt_fit(job, solver(Route.NORMAL), _warmed(job, solver(Route.NORMAL), theta))
     else:
-        result = attempt_fit(job, solver(Route.QR), theta)
-    if result.status == Status.CONVERGED:
+        middling = _is_middling(job.source, size)
+        result = attempt_fit(job, solver(Route.NORMAL if middling else Route.QR), theta)
+    if int(result.status) == Status.CONVERGED:
         return result
     if result.status != Status.OUT_OF_STEPS:
         result = attempt_fit(job, solver(Route.SVD), theta)

@@ -78,7 +78,9 @@ def choices(wrong: Any, right: Iterable[str]) -> str:
 
 def start_vector(given: Given, layout: Layout, dtype: np.dtype) -> tuple[Any, tuple[int, ...]]:
     """The start, with zeros for the entries that have none, and which entries those are."""
-    start = given.start_by_name(layout.names)
+    start, size = given.start_by_name(layout.names), len(layout.free)
+    if not start:
+        return np.zeros(size, dtype), tuple(range(size))
     vector = _vector(start, layout, layout.free_names, "start", dtype, 0.0)
     absent = [leaf for leaf in layout.free_leaves if layout.owners[leaf] not in start]
     if isinstance(vector, np.ndarray) and not math.isfinite(vector.sum()):

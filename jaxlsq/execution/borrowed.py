@@ -41,19 +41,26 @@ class Borrowed:
 
 
 def borrow(array: np.ndarray, capacity: int, block: int) -> Borrowed:
-    """`array` as `capacity` rows. Any rows that fill out its last block repeat its first."""
+    """`array` as `capacity` rows, copied only if it has fewer or is oddly laid out."""
     count, slack = len(array), _ALIGNMENT // array.itemsize
     if count != capacity or not _can_borrow(array):
-        spare = np.empty(capacity * (array.size // count) + 2 * slack, array.dtype)
-        copy = spare[slack:-slack].reshape(capacity, *array.shape[1:])
-        copy[:count] = array
-        copy[count : -(-count // block) * block] = array[0]
-        array = copy
+        array = padded(array, capacity, block)
     offset = array.ctypes.data % _ALIGNMENT // array.itemsize
     strided, step = np.lib.stride_tricks.as_strided, array.itemsize
     boundary = strided(array.reshape(-1), (offset + 1,), (-step,))[offset:]
     flat = strided(boundary, (array.size + slack,), (step,), writeable=False)
     return Borrowed(flat, np.asarray(offset, int), array.shape)
+
+
+def padded(array: np.ndarray, capacity: int, block: int) -> np.ndarray:
+    """A copy that XLA can share. The rows that fill out its last block repeat its first."""
+    count, shape = len(array), (capacity, *array.shape[1:])
+    spare = np.empty(math.prod(shape) * array.itemsize + 2 * _ALIGNMENT, np.uint8)
+    address = spare.__array_interface__["data"][0]
+    copy = np.ndarray(shape, array.dtype, spare, -address % _ALIGNMENT)
+    copy[:count] = array
+    copy[count : -(-count // block) * block] = array[0]
+    return copy
 
 
 def _can_borrow(array: np.ndarray) -> bool:

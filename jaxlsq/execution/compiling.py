@@ -1,4 +1,4 @@
-"""`jax.jit`, with the options that suit fitting on a CPU. They change speed, never results."""
+"""`jax.jit`, with the options that suit fitting on a CPU. They change only speed and rounding."""
 
 import functools
 from collections.abc import Callable
@@ -7,15 +7,23 @@ from typing import Any
 import jax
 
 from jaxlsq.execution.plan import backend
+from jaxlsq.linalg.gram import Sums, sums
 
-# The older code generator takes under half the time to compile a solver's many small kernels.
-_ALWAYS = {"xla_cpu_use_fusion_emitters": False}
-_ON_ONE_CORE = {
-    # The other cores have chunks of their own, so waking them only costs time.
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_experimental_ynn_fusion_type": "",
+_OLDER_EMITTER = "xla_cpu_use_fusion_emitters"
+_ALWAYS = {
+    # It takes under half the time to compile a solver's many small kernels, and fuses sums.
+    _OLDER_EMITTER: False,
+    # Blocks are short already, and sums that are cut up or handed to a library do not fuse.
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_prefer_vector_width": 512,
+    # The default order wakes other threads for kernels that take less time than that.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+# The other cores have chunks of their own, so waking them only costs time.
+_ON_ONE_CORE = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "tree_reduction_rewriter,cpu-parallel-task-assigner",
 }
 
 
@@ -26,8 +34,16 @@ def compiled(function: Callable[..., Any], one_core: bool = False) -> Callable[.
 
 @functools.cache
 def _jitted(function: Callable[..., Any], one_core: bool, platform: str) -> Callable[..., Any]:
-    wanted = (_ALWAYS | _ON_ONE_CORE if one_core else _ALWAYS) if platform == "cpu" else {}
-    return jax.jit(function, static_argnums=0, compiler_options=_known(wanted))
+    if platform != "cpu":
+        return jax.jit(function, static_argnums=0)
+    options = _known(_ALWAYS | _ON_ONE_CORE if one_core else _ALWAYS)
+
+    @functools.wraps(function)
+    def tuned(*args: Any) -> Any:
+        with sums(Sums.FUSED if _OLDER_EMITTER in options else Sums.SINGLE):
+            return function(*args)
+
+    return jax.jit(tuned, static_argnums=0, compiler_options=options)
 
 
 def _known(options: dict[str, Any]) -> dict[str, Any]:

@@ -36,12 +36,13 @@ def _plan(rows: int, width: int, accelerated: bool) -> Plan:
         block = min(rows, max(_power_of_two(2**23 // width), _ONE_BLOCK))
         return Plan(block, min(rows, 4 * block), rows > 4 * block)
     # A narrow block stays in the L1 cache, and under the size at which BLAS wakes its threads.
-    block = min(_power_of_two(4096 // width), _ONE_BLOCK) if width <= 48 else _ONE_BLOCK
-    block = max(block, _power_of_two(2 * width))
-    resident = max(_power_of_two(2**17 // width), block)
+    block = min(_power_of_two(4096 // width), _ONE_BLOCK) if width <= 48 else 512
+    block = max(block, _power_of_two(width))
+    resident = max(_power_of_two(2**19 // width), 8 * block)
     if rows <= resident:
-        return Plan(block, resident if rows > resident // 4 else max(resident // 4, block), False)
-    chunk = resident * 4 if rows >= 32 * resident else resident // 2
+        capacity = min(size for size in (resident // 16, resident // 4, resident) if size >= rows)
+        return Plan(block, capacity, False)
+    chunk = min(max(rows // 8, resident // 4), 2 * resident)
     return Plan(block, max(chunk, 2 * block), True)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlsq.execution.borrowed import Borrowed
+from jaxlsq.execution.borrowed import Borrowed, padded
 from jaxlsq.linalg.triangle import merge
 from jaxlsq.problem.block import Block, per_row
 
@@ -28,15 +28,8 @@ class Resident:
     @staticmethod
     def padded(block: Block, capacity: int, size: int) -> "Resident":
         """A private copy of host arrays, filled out with their first row."""
-        count = len(block.y)
-
-        def filled(array: np.ndarray) -> np.ndarray:
-            copy = np.empty((capacity, *array.shape[1:]), array.dtype)
-            copy[:count] = array
-            copy[count : -(-count // size) * size] = array[0]
-            return copy
-
-        return Resident(jax.tree.map(filled, block), np.int32(count), size)
+        data = jax.tree.map(lambda leaf: padded(leaf, capacity, size), block)
+        return Resident(data, np.int32(len(block.y)), size)
 
     def reduce(self, function: Callable[..., Any], *args: Any) -> Any:
         if self._blocks == 1:

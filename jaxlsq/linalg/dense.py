@@ -25,6 +25,13 @@ def matvec(matrix: Array, vector: Array) -> Array:
     return jnp.sum(matrix * vector, axis=-1)
 
 
+def combined(columns: Array, amounts: Array) -> Array:
+    """`columns @ amounts` for a tall matrix. A narrow product is cheaper fused than called."""
+    if amounts.size > 64:
+        return matmul(columns, amounts)
+    return matvec(jnp.expand_dims(columns, range(1, amounts.ndim)), amounts.T)
+
+
 def norm(vector: Array) -> Array:
     return jnp.sqrt(jnp.sum(vector**2))
 

@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxlsq.linalg.dense import cholesky, matmul, matvec, qr_factor, solve_upper
-
-# From this many columns on, skipping the mirrored part of a Gram matrix pays for the extra calls.
-_PANEL_COLUMNS = 96
+from jaxlsq.linalg.dense import cholesky, matvec, qr_factor, solve_upper
+from jaxlsq.linalg.gram import gram
 
 
 @jax.tree_util.register_static
@@ -73,17 +71,7 @@ def reduce_columns(columns: Array, route: Route) -> Factor | Gram:
     """Reduce one block, given as the transpose of `[J | r]`."""
     if route is not Route.NORMAL:
         return Factor(qr_factor(columns.T))
-    # Without the barrier XLA evaluates the columns once for each side of the product.
-    columns = lax.optimization_barrier(columns)
-    count = len(columns)
-    if count < _PANEL_COLUMNS:
-        return Gram(matmul(columns, columns.T))
-    width = -(-count // 32) * 8
-    panels = [
-        jnp.pad(matmul(columns[at : at + width], columns[at:].T), ((0, 0), (at, 0)))
-        for at in range(0, count, width)
-    ]
-    return Gram(jnp.concatenate(panels))
+    return Gram(gram(columns))
 
 
 def merge(a: Any, b: Any) -> Any:

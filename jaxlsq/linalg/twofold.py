@@ -70,8 +70,15 @@ def power(a: Twofold, exponent: int) -> Twofold:
 
 
 def total(a: Twofold, axes: Sequence[int]) -> Twofold:
-    zero = np.zeros((), a.high.dtype)
-    return lax.reduce(a, Twofold(zero, zero), add, tuple(axes))  # type: ignore[arg-type]
+    """Terms that are rounded to one coarse grid add exactly in any order, so the sums vectorise.
+
+    See Rump, Ogita and Oishi, "Accurate floating-point summation part I" (2008).
+    """
+    axes = tuple(axes)
+    high, low = lax.optimization_barrier(a)
+    reach = lax.optimization_barrier(4 * jnp.abs(lax.stop_gradient(high)).sum(axes, keepdims=True))
+    coarse = (high + reach) - reach
+    return add(exact(coarse.sum(axes)), exact((high - coarse + low).sum(axes)))
 
 
 def _halves(a: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlsq.linalg import twofold
-from jaxlsq.linalg.dense import matmul
+from jaxlsq.linalg.dense import combined
 from jaxlsq.linalg.twofold import Twofold
 from jaxlsq.models.base import Binding, Context, Model, as_matrix, count_variables
 from jaxlsq.problem.block import namespace
@@ -19,7 +19,7 @@ class Centred(ByValue):
     def domain(self, x: Any) -> Any:
         sample = as_matrix(x, namespace(x))
         # The mean about a data value, so that a constant column centres to exactly zero.
-        return sample[0] + (sample - sample[0]).mean(axis=0)
+        return sample[0] + (sample - sample[0]).sum(axis=0) / sample.shape[0]
 
     def matrix(self, domain: Array) -> Twofold:
         return twofold.exact(jnp.eye(len(domain) + 1, dtype=domain.dtype).at[0, 1:].set(-domain))
@@ -39,7 +39,7 @@ class Linear(Model):
 
         def function(x: Any, params: dict[str, Any], domain: Any) -> Array:
             matrix = as_matrix(x) - domain if centres else as_matrix(x)
-            product = matmul(matrix, jnp.asarray(params[coef]))
+            product = combined(matrix, jnp.asarray(params[coef]))
             return params[intercept] + product if self.intercept else product
 
         basis = Centred() if centres else None

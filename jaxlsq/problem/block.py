@@ -1,5 +1,7 @@
 """A block of rows, and the screening that makes it safe to compute on."""
 
+import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +23,10 @@ def namespace(*trees: Any) -> Any:
 
 
 def any_in_row(flags: Any) -> Any:
+    if flags.ndim == 1:
+        return flags
+    if isinstance(flags, np.ndarray) and not flags.any():  # NumPy is slow along short rows
+        return np.zeros(len(flags), bool)
     return flags.reshape(len(flags), -1).any(axis=1)
 
 
@@ -31,18 +37,24 @@ def per_row(values: Any, like: Any) -> Any:
 
 def missing_rows(block: Block) -> Any:
     xp = namespace(block)
-    return sum(any_in_row(xp.isnan(leaf)) for leaf in jax.tree.leaves(block)) > 0
+    flags = (any_in_row(xp.isnan(leaf)) for leaf in jax.tree.leaves(block))
+    return functools.reduce(operator.or_, flags)
 
 
-def screened(block: Block, keep_x: bool) -> Block:
-    """Give rows with NaN no weight, and a sound row's values so that no NaN is ever computed."""
+def screened(block: Block, missing: Any, keep_x: bool) -> Block:
+    """Give missing rows no weight, and a sound row's values so that no NaN is ever computed."""
     xp = namespace(block)
     weight = xp.ones(len(block.y), block.y.dtype) if block.weight is None else block.weight
-    unused = missing_rows(block) | ~any_in_row(weight != 0)
+    unused = missing | ~any_in_row(weight != 0)
     donor = xp.argmin(unused)
 
     def patched(leaf: Any) -> Any:
-        return xp.where(per_row(unused, leaf), xp.nan_to_num(leaf[donor]), leaf)
+        sound = xp.nan_to_num(leaf[donor])
+        if xp is jnp:
+            return jnp.where(per_row(unused, leaf), sound, leaf)
+        copy = np.array(leaf)
+        copy[np.flatnonzero(unused)] = sound
+        return copy
 
     x = block.x if keep_x else jax.tree.map(patched, block.x)
     weight = xp.where(per_row(unused, weight), 0, weight)

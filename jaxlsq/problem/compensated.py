@@ -25,7 +25,13 @@ _ARITHMETIC: dict[str, Callable[..., Twofold]] = {
     "neg": twofold.negative,
     "square": lambda a: twofold.multiply(a, a),
 }
-_CARRIED = REARRANGING | {"select_n", "gather", "dynamic_slice", "convert_element_type"}
+_CARRIED = REARRANGING | {
+    "select_n",
+    "gather",
+    "dynamic_slice",
+    "convert_element_type",
+    "optimization_barrier",
+}
 
 
 def compensated(function: Callable[..., Any], argument: Twofold) -> Any:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlsq.linalg.dense import matmul
+from jaxlsq.linalg.dense import combined, matmul
 from jaxlsq.linalg.triangle import Route, reduce_columns
 from jaxlsq.problem.block import Block
 from jaxlsq.problem.problem import Tally
@@ -28,7 +28,11 @@ class MatrixProblem:
     def tally(self, block: Block, theta: Array, route: Route) -> Tally:
         residuals = _residuals(block, theta)
         columns = jnp.concatenate([block.x.T * block.weight, residuals])
-        return Tally(reduce_columns(columns, route), jnp.sum(residuals**2, axis=1))
+        return Tally(reduce_columns(columns, route), None)  # the closed form reads the triangle
+
+    def products(self, block: Block, theta: Array) -> tuple[Array, Array]:
+        residuals = _residuals(block, theta)
+        return matmul(block.x.T, (residuals * block.weight).T), jnp.sum(residuals**2, axis=1)
 
     def penalized(self, tally: Tally, theta: Array) -> Tally:
         return tally
@@ -41,4 +45,4 @@ class MatrixProblem:
 
 
 def _residuals(block: Block, theta: Array) -> Array:
-    return (block.y.reshape(len(block.x), -1) - matmul(block.x, theta)).T * block.weight
+    return (block.y.reshape(len(block.x), -1) - combined(block.x, theta)).T * block.weight

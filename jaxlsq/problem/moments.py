@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlsq.linalg.gram import totals
 from jaxlsq.linalg.triangle import nonzero
 from jaxlsq.problem.block import Block, per_row
 
@@ -33,7 +34,7 @@ def moments(block: Block) -> Moments:
     weights = jnp.broadcast_to(per_row(block.weight, block.y) ** 2, block.y.shape)
     # About the first value, so that one pass loses nothing to a large offset.
     centred = block.y - block.y[0]
-    terms = jnp.stack([jnp.sign(weights), weights, weights * centred, weights * centred**2])
-    count, weight, first, second = terms.sum(axis=1)
+    terms = [jnp.sign(weights), weights, weights * centred, weights * centred**2]
+    count, weight, first, second = totals(terms)
     shift = first / nonzero(weight)
     return Moments(count, weight, block.y[0] + shift, jnp.maximum(second - shift * first, 0))

@@ -67,7 +67,9 @@ class Layout:
 
     def mask(self, leaves: Sequence[int]) -> np.ndarray:
         """Which of the solver's entries belong to these leaves."""
-        return np.isin(self.leaf_of_entry[self.free], leaves)
+        chosen = np.zeros(len(self.shapes), bool)
+        chosen[list(leaves)] = True
+        return chosen[self.leaf_of_entry[self.free]]
 
     def split(self, vector: Any, leaves: Sequence[int] | None = None) -> list[Any]:
         """Cut the last axis of a vector into these leaves (by default, all)."""

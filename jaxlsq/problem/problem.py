@@ -80,7 +80,7 @@ make_form = functools.lru_cache(maxsize=512)(Form)
 
 class Tally(NamedTuple):
     reduced: Factor | Gram
-    cost: Array
+    cost: Any
 
 
 class Problem(NamedTuple):
@@ -172,7 +172,16 @@ class Problem(NamedTuple):
         self, block: Block, theta: Array, route: Route, moved: Sequence[int] | None = None
     ) -> Tally:
         matrix, cost = self.local_rows(block, theta, moved)
-        return Tally(reduce_columns(matrix, route), cost)
+        reduced = reduce_columns(matrix, route)
+        if route is Route.NORMAL and self.form.loss is SQUARED:
+            cost = reduced.matrix[-1, -1]  # a sum of its own would evaluate the model again
+        return Tally(reduced, cost)
+
+    def products(self, block: Block, theta: Array) -> tuple[Array, Array]:
+        """`J.T @ r` and `r @ r`."""
+        matrix = jax.lax.optimization_barrier(self.local_rows(block, theta)[0])
+        both = matvec(matrix, matrix[-1])
+        return both[:-1], both[-1]
 
     def local_rows(
         self, block: Block, theta: Array, moved: Sequence[int] | None = None

@@ -25,7 +25,7 @@ from jaxlsq.solvers.rows import Rows, block_cost
 from jaxlsq.solvers.solution import Solution, Status, first_status, in_user_terms, rounding_floor
 
 # Up to this many entries in the design matrix, refinement costs too little to think about.
-_ALWAYS_REFINED = 8192
+ALWAYS_REFINED = 8192
 _MOST_REFINEMENTS = 8
 
 
@@ -45,6 +45,7 @@ class ClosedForm:
     route: Route
     refine: bool = True
     recounts: bool = False  # takes the cost from another pass, since a Gram matrix's may cancel
+    strict: bool = False  # where it would refine, it reports the problem as ill-conditioned
     unweighted: bool = False  # also reduces the rows without their weights, to save a later pass
 
     def __call__(self, rows: Rows, problem: Any, theta: Array) -> Solution:
@@ -60,7 +61,7 @@ class ClosedForm:
         elif self.recounts:
             cost = rows.reduce(block_cost, problem, state.theta.high)
             state = state._replace(cost=cost + problem.penalty(state.theta.high))
-        solution = _finished(state, problem, self.route)
+        solution = _finished(state, problem, self)
         if plain is None:
             return solution
         return solution._replace(unweighted=plain.squares(jnp.append(solution.theta - theta, -1)))
@@ -74,11 +75,7 @@ def _measure(block: Block, problem: Any, theta: Array, solver: ClosedForm) -> An
 
 
 def _exact_slope(block: Block, problem: Any, theta: Twofold) -> tuple[Twofold, Twofold]:
-    def total(theta: Array) -> tuple[Array, Array]:
-        cost = problem.cost(block, theta)
-        return jnp.sum(cost), cost
-
-    return compensated(jax.grad(total, has_aux=True), theta)
+    return compensated(lambda at: problem.products(block, at), theta)
 
 
 @jax.jit
@@ -98,7 +95,7 @@ def _solved(problem: Any, theta: Array, tally: Tally, sums: Moments, solver: Clo
     error = eps * kappa * (1 + kappa * (residual + moved) * eps / floor)
     cost_error = eps * kappa * (moved / (residual + floor)) ** 2
     wanted = (jnp.maximum(error, cost_error) > eps**0.7) | (
-        jnp.max(sums.count) * theta.size <= _ALWAYS_REFINED
+        jnp.max(sums.count) * theta.size <= ALWAYS_REFINED
     )
     return _State(
         theta=twofold.exact(theta),
@@ -112,10 +109,10 @@ def _solved(problem: Any, theta: Array, tally: Tally, sums: Moments, solver: Clo
 
 
 @jax.jit
-def _corrected(state: _State, problem: Any, gradient: Twofold, cost: Twofold) -> _State:
+def _corrected(state: _State, problem: Any, slope: Twofold, cost: Twofold) -> _State:
     theta, inverse = state.theta, state.inverse
     penalty, pull = jax.value_and_grad(problem.penalty)(theta.high)
-    explained = matmul(inverse.root.T, -0.5 * (twofold.rounded(gradient) + pull))
+    explained = matmul(inverse.root.T, twofold.rounded(slope) - pull / 2)
     correction = norm(explained)
     # False for NaN too, where the model's terms overflow or its gradient is undefined.
     helps = correction < 0.5 * state.correction
@@ -134,10 +131,11 @@ def _corrected(state: _State, problem: Any, gradient: Twofold, cost: Twofold) ->
 
 
 @jax.jit
-def _finished(state: _State, problem: Any, route: Route) -> Solution:
+def _finished(state: _State, problem: Any, solver: ClosedForm) -> Solution:
     theta, values = in_user_terms(problem, state.theta, state.inverse)
     status = first_status(
-        (~trustworthy(state.inverse, route), Status.ILL_CONDITIONED),
+        (~trustworthy(state.inverse, solver.route), Status.ILL_CONDITIONED),
+        (solver.strict & state.running, Status.ILL_CONDITIONED),
         (~jnp.isfinite(jnp.sum(state.cost) + jnp.sum(state.inverse.norms)), Status.NOT_FINITE),
         otherwise=Status.CONVERGED,
     )

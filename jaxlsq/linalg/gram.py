@@ -1,0 +1,70 @@
+"""The Gram matrix of a block's columns, where a large fit spends most of its time."""
+
+import enum
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlsq.linalg.dense import matmul
+
+
+class Sums(enum.Enum):
+    """What the compiler does well with sums of products. A matrix product suits wide blocks only."""
+
+    UNKNOWN = enum.auto()
+    SINGLE = enum.auto()  # it vectorises one sum at a time
+    FUSED = enum.auto()  # it vectorises many in one loop, with the model's evaluation inside
+
+
+sums = jax.make_user_context(Sums.UNKNOWN)
+_WIDEST_FUSED = 12
+_WIDEST_SINGLE = 16
+# From this many columns on, skipping the mirrored tiles pays for the extra calls.
+_NARROWEST_TILED = 128
+
+
+def gram(columns: Array) -> Array:
+    """`columns @ columns.T`, of which only the upper triangle is meaningful."""
+    count = len(columns)
+    if sums.value is Sums.FUSED and count <= _WIDEST_FUSED:
+        return _fused(list(columns))
+    if count >= _NARROWEST_TILED:
+        return _tiled(columns)
+    # Without the barrier XLA evaluates the columns once for each side of the product.
+    columns = lax.optimization_barrier(columns)
+    if sums.value is not Sums.UNKNOWN and count <= _WIDEST_SINGLE:
+        return jnp.sum(columns[:, None] * columns, axis=-1)
+    return matmul(columns, columns.T)
+
+
+def totals(terms: list[Array]) -> list[Array]:
+    """The sum of each along its first axis."""
+    if sums.value is not Sums.FUSED:
+        return list(jnp.stack(terms).sum(axis=1))
+    zeros = [np.zeros((), term.dtype) for term in terms]
+    return lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), [0])
+
+
+def _fused(columns: list[Array]) -> Array:
+    upper = np.triu_indices(len(columns))
+    products = totals([lax.mul(columns[a], columns[b]) for a, b in zip(*upper, strict=True)])
+    places = np.zeros((len(columns), len(columns)), np.int32)
+    places[upper] = np.arange(len(products))
+    return jnp.stack(products)[places]
+
+
+def _tiled(columns: Array) -> Array:
+    width = -(-len(columns) // 4)
+    parts = [
+        lax.optimization_barrier(columns[at : at + width]) for at in range(0, 4 * width, width)
+    ]
+    tiles = [
+        [
+            matmul(a, b.T) if column >= row else jnp.zeros((len(a), len(b)), a.dtype)
+            for column, b in enumerate(parts)
+        ]
+        for row, a in enumerate(parts)
+    ]
+    return jnp.block(tiles)
