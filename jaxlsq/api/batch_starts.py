@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlsq.api.one_fit import Common, OneStart, Outcome
+from jaxlsq.api.one_fit import OneStart, Outcome
 from jaxlsq.api.stacks import Stack
 from jaxlsq.api.stages import Batch, sizes
 from jaxlsq.api.starting import Starting
@@ -45,9 +45,8 @@ class Starts:
         stack, job = self.stack, self.stack.job
         lockstep = not (self.searches or self.program.resistant)
         each = Each(OneStart(self.program), sizes(job, stack.count, lockstep))
-        common = Common(job.problem, stack.common)
-        for chosen, theta in in_chunks(each, common, stack.own, indices, job.dtype):
-            self.theta[chosen] = theta
+        for chosen, (theta,) in in_chunks(each, stack.common, stack.own, indices, job.dtype):
+            self.theta[chosen] = theta.values
 
     def borrow(self, middle: np.ndarray) -> None:
         """Give every fit these values for the parameters that have no start."""
@@ -81,10 +80,10 @@ def _unsolved_from_pilots(starts: Starts, batch: Batch) -> np.ndarray:
         return everything
     best = estimate.cost[tried] * (1 + 1e-6) + (1e2 * estimate.floor[tried]) ** 2
     starts.borrow(np.median(estimate.theta[tried], axis=0))
-    batch.solve(tried)
+    estimate = batch.solve(tried).estimate
     if not np.all((estimate.status[tried] == Status.CONVERGED) & (estimate.cost[tried] <= best)):
         return everything
-    batch.solve()
+    estimate = batch.solve().estimate
     unexplained = 1 - estimate.r_squared
     usual = min(3 * np.median(unexplained[tried]), 0.5) + np.finfo(best.dtype).eps
     as_noisy = estimate.rmse <= 1.5 * np.median(estimate.rmse[tried])

@@ -10,6 +10,7 @@ import numpy as np
 from jaxlsq.api.arrays import as_predictors
 from jaxlsq.api.batch_starts import solve_from_starts
 from jaxlsq.api.job import Job
+from jaxlsq.api.one_fit import Common
 from jaxlsq.api.options import Options
 from jaxlsq.api.pooling import solve_pooled
 from jaxlsq.api.result import Description, Fit
@@ -95,7 +96,8 @@ def refit(
     def own(indices: np.ndarray) -> dict[str, Any]:
         return {name: values[as_slice(indices)] for name, values in batch.items()}
 
-    return Batch(job.but(problem), job.source.load(), own, count, fresh=False).solve().estimate
+    common = Common(problem, job.source.load(), clean=weight is None)
+    return Batch(job.but(problem), common, own, count, fresh=False).solve().estimate
 
 
 def _split_off(table: Any, column: str) -> tuple[Any, Any]:

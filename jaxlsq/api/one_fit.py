@@ -1,13 +1,16 @@
 """The programs that one fit of a batch runs. Each takes what all fits share, then its own part."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxlsq.api.starting import Starting
 from jaxlsq.api.strategy import Fitting
+from jaxlsq.execution.packed import Packed
 from jaxlsq.execution.resident import Resident
 from jaxlsq.inference.estimate import Estimate, estimate
 from jaxlsq.problem.block import Block, missing_rows, screened
@@ -15,11 +18,15 @@ from jaxlsq.problem.problem import Problem
 from jaxlsq.problem.shared_design import SharedDesign
 from jaxlsq.solvers.rows import y_moments
 from jaxlsq.solvers.solution import Status, first_status
+from jaxlsq.solvers.trust_region import TrustRegion
 
 
-class Common(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Common:
     problem: Problem
     block: Block  # with None for what each fit has of its own
+    clean: bool = dataclasses.field(metadata={"static": True})  # no row is missing or unweighted
     until: Any = None  # the step at which a trust region pauses
 
 
@@ -32,15 +39,16 @@ class Outcome(NamedTuple):
 def assembled(common: Common, own: dict[str, Any], fresh: bool = True) -> tuple[Problem, Block]:
     """One fit's problem and rows. `fresh` is for new data, which places its own basis."""
     problem = common.problem._replace(**{n: own[n] for n in ("fixed", "bounds") if n in own})
-    raw = _raw(common, own)
-    block = screened(raw, missing_rows(raw), not problem.form.rowwise)
+    block = _raw(common, own)
+    if not common.clean:
+        block = screened(block, missing_rows(block), not problem.form.rowwise)
     if fresh and problem.form.basis is not None and "x" in own:
         problem = problem._replace(domain=problem.form.basis.domain(block.x))
     return problem, block
 
 
 def rows_dropped(common: Common, own: dict[str, Any]) -> Array:
-    return jnp.sum(missing_rows(_raw(common, own)))
+    return jnp.asarray(0) if common.clean else jnp.sum(missing_rows(_raw(common, own)))
 
 
 def _raw(common: Common, own: dict[str, Any]) -> Block:
@@ -51,9 +59,9 @@ def _raw(common: Common, own: dict[str, Any]) -> Block:
 class OneStart:
     starting: Starting
 
-    def __call__(self, common: Common, own: dict[str, Any]) -> Array:
+    def __call__(self, common: Common, own: dict[str, Any]) -> tuple[Array]:
         problem, block = assembled(common, own)
-        return self.starting(Resident.whole(block), problem, own["theta"])
+        return (self.starting(Resident.whole(block), problem, own["theta"]),)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +71,11 @@ class OneFit:
     fresh: bool
     shares_design: bool = False  # for complete rows only: one that is missing fails the fit
 
-    def __call__(self, common: Common, own: dict[str, Any]) -> tuple[Outcome, Any]:
-        """Also gives the trust region's state, where that was given one to resume."""
+    def __call__(self, common: Common, own: dict[str, Any]) -> tuple[Any, ...]:
+        """The outcome, and then the trust region's state if it was given one, packed.
+
+        A state of zeros stands for the start.
+        """
         problem, block = assembled(common, own, self.fresh)
         rows, state = Resident(block, None, self.block_size), own.get("state")
         theta = problem.clip(own["theta"])
@@ -75,9 +86,13 @@ class OneFit:
             found = self.fitting(rows, problem, theta)
         else:
             solver, moments = self.fitting.solver, y_moments(rows)
-            state = state._replace(trial=jnp.where(state.steps < 0, theta, state.trial))
+            blank = Packed.of(solver.begin(theta))
+            state = blank.holding(jnp.where(jnp.any(state != 0), state, blank.values)).unpacked()
             state = solver.iterate(rows, problem, state, moments, common.until)
             solution = solver.finish(state, problem, moments)
+            # A safer route is no reason to take all the steps again.
+            status = jnp.where(state.status == Status.OUT_OF_STEPS, state.status, solution.status)
+            solution = solution._replace(status=status)
             found = estimate(rows, problem, solution, self.fitting.conventions)
         own_fields = ["fixed"] * ("fixed" in own)
         own_fields += ["domain"] * (problem.domain is not common.problem.domain)
@@ -86,7 +101,14 @@ class OneFit:
             found = flagged(found, len(theta) if problem.ridge is None else 1)
         else:
             found = found._replace(null=None, history=None)
-        return Outcome(found, rows_dropped(common, own), placed), state
+        outcome = Outcome(found, rows_dropped(common, own), placed)
+        return (outcome,) if state is None else (outcome, state)
+
+
+@functools.lru_cache(maxsize=64)
+def state_width(solver: TrustRegion, size: int) -> int:
+    state = jax.eval_shape(solver.begin, jax.ShapeDtypeStruct((size,), jnp.float32))
+    return sum(leaf.size for leaf in jax.tree.leaves(state))
 
 
 def flagged(estimate: Estimate, fewest: int) -> Estimate:

@@ -10,17 +10,20 @@ import numpy as np
 from jax import Array
 
 from jaxlsq.api.batch_starts import Starts
+from jaxlsq.api.job import Job
 from jaxlsq.api.one_fit import Common, Outcome, assembled, flagged, rows_dropped
 from jaxlsq.api.stacks import Stack
-from jaxlsq.api.stages import sizes
+from jaxlsq.api.stages import is_final, sizes
 from jaxlsq.api.values import choices
 from jaxlsq.errors import InputError
-from jaxlsq.execution.batched import Each, gathered
-from jaxlsq.execution.chunked import Chunked
-from jaxlsq.execution.plan import Plan
-from jaxlsq.execution.run import run
-from jaxlsq.inference.estimate import Conventions, Estimate, estimate
-from jaxlsq.linalg.dense import matvec
+from jaxlsq.execution.batched import Each
+from jaxlsq.execution.borrowed import padded
+from jaxlsq.execution.compiling import compiled
+from jaxlsq.execution.packed import Packed
+from jaxlsq.execution.plan import Batching
+from jaxlsq.execution.resident import Resident
+from jaxlsq.inference.estimate import Conventions, estimate
+from jaxlsq.linalg.dense import matvec, norm
 from jaxlsq.linalg.inverse import invert
 from jaxlsq.linalg.triangle import Route
 from jaxlsq.problem.block import Block
@@ -40,25 +43,24 @@ from jaxlsq.solvers.trust_region import DEFAULT_STEPS, TrustRegion
 
 def solve_pooled(stack: Stack, shared: Collection[str]) -> Outcome:
     job, count, starts = stack.job, stack.count, Starts(stack)
-    _check(stack, shared)
-    pooled, batching = Pooled.of(job.problem, frozenset(shared)), sizes(job, count)
     starts.find(np.arange(count))
-    common = Common(job.problem, stack.common)
-    members, norms, dropped = gathered(
-        Each(_prepared, batching), common, starts.own, count, job.dtype
-    )
-    # With no start given, each data set has had its own search, and the median speaks for them.
-    theta = np.median(members[1][norms > 0 if norms.any() else slice(None)], axis=0)
-    solver = TrustRegion(Route.SVD, job.options.max_steps or DEFAULT_STEPS, job.options.tolerance)
-    rows = Chunked.of(Block(members, norms, None), Plan(*batching, chunked=True))
-    outer = run(solver, rows, pooled, theta[pooled.is_shared])
-
-    def own(indices: np.ndarray) -> Any:
-        return jax.tree.map(lambda leaf: leaf[indices], members)
-
-    each = Each(_Share(job.conventions.weighted), batching)
-    result = gathered(each, (pooled, outer), own, count, job.dtype)
-    dof = result.count.sum() - (result.rank - outer.inverse.rank).sum() - outer.inverse.rank
+    own = starts.own(np.arange(count))
+    _check(job, shared, own)
+    width, steps = sizes(job, count).width, job.options.max_steps or DEFAULT_STEPS
+    size = width << ((count - 1) // width).bit_length()
+    own = jax.tree.map(lambda leaf: padded(np.asarray(leaf), size, width), own)
+    for route in (Route.NORMAL, Route.SVD):
+        solver = TrustRegion(route, steps, job.options.tolerance, keeps_history=False)
+        program = _Global(
+            solver, frozenset(shared), job.conventions.weighted, Batching(width, size)
+        )
+        found = compiled(_Global.__call__, one_core=True)(
+            program, stack.common, own, np.int32(count)
+        )
+        result, dropped, shared_rank = found.holding(np.asarray(found.values)[:count]).unpacked()
+        if is_final(result, solver).all() and np.isfinite(result.cost).all():
+            break
+    dof = result.count.sum() - (result.rank - shared_rank).sum() - shared_rank[0]
     variance = 1.0 if job.conventions.known_noise else result.rss.sum() / dof if dof > 0 else np.nan
     result = result._replace(
         stderr=np.where(np.isinf(result.stderr), np.inf, result.stderr * np.sqrt(variance)),
@@ -69,8 +71,7 @@ def solve_pooled(stack: Stack, shared: Collection[str]) -> Outcome:
     return Outcome(result, dropped, {})
 
 
-def _check(stack: Stack, shared: Collection[str]) -> None:
-    job = stack.job
+def _check(job: Job, shared: Collection[str], own: dict[str, Any]) -> None:
     names = job.problem.form.layout.free_names
     for name in shared:
         if name not in names:
@@ -87,46 +88,67 @@ def _check(stack: Stack, shared: Collection[str]) -> None:
         and not job.conventions.known_noise,
         "any method but the trust region": options.descends
         or options.method not in ("auto", "trust_region"),
-        "bounds or fixed values for each fit": bool(
-            {"bounds", "fixed"} & set(stack.own(np.arange(1)))
-        ),
+        "bounds or fixed values for each fit": bool({"bounds", "fixed"} & set(own)),
     }
     for what, present in refused.items():
         if present:
             raise InputError(f"A global fit (shared=) does not take {what}.")
 
 
-def _prepared(common: Common, own: dict[str, Any]) -> Any:
-    _, block = assembled(common, own)
-    return (block, own["theta"]), jnp.sqrt(moments(block).squares), rows_dropped(common, own)
-
-
 @dataclasses.dataclass(frozen=True)
-class _Share:
-    weighted: bool
+class _Global:
+    """The whole fit as one program, with errors for noise of unit variance."""
 
-    def __call__(self, common: tuple[Pooled, Solution], member: tuple[Block, Array]) -> Estimate:
-        """With errors for noise of unit variance."""
-        (pooled, outer), (block, start) = common, member
+    solver: TrustRegion
+    shared: frozenset[str]
+    weighted: bool
+    batching: Batching
+
+    def __call__(self, common: Common, own: dict[str, Any], count: Array) -> Packed:
+        def prepared(own: dict[str, Any]) -> tuple[tuple[Block, Array], Array, Array]:
+            block = Resident.whole(assembled(common, own)[1]).block(0)
+            return (
+                (block, own["theta"]),
+                jnp.sqrt(moments(block).squares),
+                rows_dropped(common, own),
+            )
+
+        members, norms, dropped = jax.vmap(prepared)(own)
+        pooled = Pooled.of(common.problem, self.shared)
+        # With no start given, each data set has had its own search, and the median speaks for them.
+        present = jnp.arange(len(norms)) < count
+        speaks = present & ((norms > 0) | ~jnp.any(present & (norms > 0)))
+        starts = jnp.where(speaks[:, None], members[1][:, pooled.is_shared], jnp.nan)
+        rows = Resident(Block(members, norms, None), count, self.batching.width)
+        outer = self.solver(rows, pooled, jnp.nanmedian(starts, axis=0))
+        return Each(self._share, self.batching)((pooled, outer), (*members, dropped), count)[0]
+
+    def _share(self, common: tuple[Pooled, Solution], member: tuple[Block, Array, Array]) -> Any:
+        (pooled, outer), (block, start, dropped), route = common, member, self.solver.route
         assert outer.inverse is not None
-        whole, is_shared = pooled.constants[0], pooled.is_shared
-        theta, cost, triangle = pooled.member(block, start, outer.theta)
-        own, order = int((~is_shared).sum()), np.argsort(np.argsort(is_shared, kind="stable"))
+        whole, places = pooled.constants[0], pooled.places
+        theta, cost, triangle = pooled.member(block, start, outer.theta, route)
+        own = len(theta) - len(outer.theta)
         # All the data sets together inform the shared parameters' corner of the triangle.
-        factor = triangle[:-1, :-1].at[own:, own:].set(outer.inverse.factor)[:, order]
-        projection = triangle[:-1, -1].at[own:].set(0)
-        held = whole.pressed(theta, matvec(factor.T, projection))
-        held = held.at[np.flatnonzero(is_shared)].set(outer.held)
-        inverse, sums = invert(factor, projection, Route.SVD, held), moments(block)
+        factor = triangle.factor.at[own:, own:].set(outer.inverse.factor)
+        projection = triangle.projection[:, 0].at[own:].set(0)
+        pressed = whole.pressed(theta, matvec(factor.T, projection)[places])
+        held = jnp.concatenate([pressed[~pooled.is_shared], outer.held])
+        inverse = invert(factor, projection, route, None if whole.bounds is None else held)
+        inverse = inverse._replace(
+            root=inverse.root[places],
+            null=None if inverse.null is None else inverse.null[places],
+            norms=inverse.norms[places],
+        )
+        sums = moments(block)
         floor = rounding_floor(sums, inverse.norms, theta)
-        settled = nearly_stationary(jnp.linalg.norm(inverse.explained), jnp.sqrt(cost), floor)
         status = first_status(
             (outer.status != Status.CONVERGED, outer.status),
-            (~settled, Status.STALLED),
+            (~nearly_stationary(norm(inverse.explained), jnp.sqrt(cost), floor), Status.STALLED),
             otherwise=Status.CONVERGED,
         )
         solution = Solution(
-            theta, theta, inverse, held, cost, sums, status, outer.steps, None, None
+            theta, theta, None, inverse, held[places], cost, sums, status, outer.steps, None, None
         )
         result = estimate(OneBlock(block), whole, solution, Conventions(True, self.weighted))
-        return flagged(result, fewest=own)
+        return ((flagged(result, fewest=own), dropped, outer.inverse.rank),)

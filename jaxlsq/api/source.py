@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -174,8 +173,7 @@ class Source:
 
     def _is_clean(self, raw: Any) -> bool:
         _, y, noise, spread = raw
-        with np.errstate(all="ignore"):
-            finite = all(math.isfinite(abs(leaf.sum())) for leaf in jax.tree.leaves(raw))
+        finite = all(namespace(leaf).isfinite(leaf).all() for leaf in jax.tree.leaves(raw))
         in_range = (
             self.outcomes is None or self.outcomes[0] <= y.min() <= y.max() <= self.outcomes[1]
         )

@@ -9,13 +9,16 @@ import numpy as np
 
 from jaxlsq.api.arrays import as_array, as_predictors
 from jaxlsq.api.job import Job
+from jaxlsq.api.one_fit import Common
 from jaxlsq.api.options import Options
 from jaxlsq.api.values import choices
 from jaxlsq.errors import InputError
 from jaxlsq.execution.batched import as_slice
+from jaxlsq.execution.workers import in_parallel
 from jaxlsq.problem.block import Block, namespace
 
 _ARGUMENTS = ("x", "start", "sigma", "weights", "bounds", "fixed")
+_VALUES_CHECKED_AT_ONCE = 1 << 19
 
 
 class Stack:
@@ -82,29 +85,41 @@ class Stack:
         self._x = self.job.reading.select(x) if own_x else None
         weight = None
         if isinstance(self._noise, np.ndarray) and self._noise.strides[0] == 0:
-            weight = self._block(slice(0, 1), np.arange(1)).weight[0]
+            weight = self._block(np.arange(1), False)[0].weight[0]
             self._noise = None
-        x_common = None if own_x else self.job.source.checked(slice(None))[0].x
-        self.common = Block(x_common, None, weight)
+        first_rows, first_clean = self.job.source.checked(slice(None))
+        block = Block(None if own_x else first_rows.x, None, weight)
+        self.common = Common(self.job.problem, block, first_clean and self._all_clean(weight))
         self._vectors = self._parameter_vectors()
         self.starts = self._vectors["theta"]
 
     def own(self, indices: np.ndarray) -> dict[str, Any]:
         chosen = as_slice(indices)
-        own = self._block(chosen, indices)._asdict()
+        own = self._block(indices, self.common.clean)[0]._asdict()
         own |= {name: vectors[chosen] for name, vectors in self._vectors.items()}
         return {name: value for name, value in own.items() if value is not None}
 
-    def _block(self, chosen: Any, indices: np.ndarray) -> Block:
+    def _all_clean(self, shared_weight: Any) -> bool:
+        """Whether the programs can do without screening."""
+        step = max(_VALUES_CHECKED_AT_ONCE // self._y[0].size, 1)
+
+        def is_clean(start: int) -> bool:
+            return self._block(np.arange(start, min(start + step, self.count)), False)[1]
+
+        weighted = shared_weight is None or bool(np.all(shared_weight > 0))
+        return weighted and all(in_parallel(is_clean, range(0, self.count, step), self.job.dtype))
+
+    def _block(self, indices: np.ndarray, clean: bool) -> tuple[Block, bool]:
+        """Like `Source.checked`, for these fits."""
+
         def rows(leaf: np.ndarray) -> np.ndarray:
-            return leaf[chosen].reshape(-1, *leaf.shape[2:])
+            return leaf[as_slice(indices)].reshape(-1, *leaf.shape[2:])
 
         x, y, noise = jax.tree.map(rows, (self._x, self._y, self._noise))
         source = self.job.source.like(x, y, noise, lambda row: self._place(indices, row))
-        return jax.tree.map(
-            lambda leaf: leaf.reshape(len(indices), self.rows, *leaf.shape[1:]),
-            source.checked(slice(None))[0],
-        )
+        block, clean = source.checked(slice(None), clean)
+        shape = (len(indices), self.rows)
+        return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), block), clean
 
     def _place(self, indices: np.ndarray, row: int) -> str:
         fit = np.unravel_index(indices[row // self.rows], self.shape)

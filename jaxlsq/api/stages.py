@@ -6,21 +6,22 @@ after another on the safest route.
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlsq.api.job import Job
-from jaxlsq.api.one_fit import Common, OneFit, Outcome
+from jaxlsq.api.one_fit import Common, OneFit, Outcome, state_width
 from jaxlsq.api.optimizers import descent_for
 from jaxlsq.api.options import CLOSED_FORMS
 from jaxlsq.api.strategy import Fitting, has_closed_form, require_linear
-from jaxlsq.execution.batched import Each, Own, in_chunks, written
+from jaxlsq.execution.batched import Each, Own, as_slice, in_chunks
+from jaxlsq.execution.packed import Packed
 from jaxlsq.execution.plan import Batching, batching
+from jaxlsq.inference.estimate import Estimate
 from jaxlsq.linalg.triangle import Route
-from jaxlsq.problem.block import Block
 from jaxlsq.problem.losses import Robust
 from jaxlsq.solvers.closed_form import ClosedForm
 from jaxlsq.solvers.solution import RUNNING, Status
@@ -48,31 +49,36 @@ def method_of(job: Job) -> str:
 @dataclasses.dataclass
 class Batch:
     job: Job
-    block: Block  # what all fits share
+    common: Common
     own: Own
     count: int
     fresh: bool  # new data, which may be too little to fit; otherwise refits of the job's
-    outcome: Any = None
+    _results: Any = None
+
+    @property
+    def outcome(self) -> Outcome:
+        return self._results.unpacked()
 
     def solve(self, indices: np.ndarray | None = None) -> Outcome:
         """Fit these, or all, and keep the others' results."""
-        waiting = np.arange(self.count) if indices is None else indices
-        largest_condition = np.finfo(self.job.dtype).eps ** -0.25
+        waiting, own = np.arange(self.count) if indices is None else indices, self.own
         for program, lockstep in self._stages():
-            each = Each(program, sizes(self.job, self.count, lockstep))
-            if lockstep and isinstance(program.fitting.solver, TrustRegion) and not self._rescales:
-                self._in_rounds(each, program.fitting.solver, waiting)
+            each, solver = (
+                Each(program, sizes(self.job, self.count, lockstep)),
+                program.fitting.solver,
+            )
+            iterates = isinstance(solver, TrustRegion)
+            if lockstep and iterates and not self._rescales:
+                self._in_rounds(each, waiting)
             else:
-                for _ in self._run(each, self.own, waiting):
+                for _ in self._run(each, own, waiting):
                     pass
-            estimate = self.outcome.estimate
-            status = estimate.status[waiting]
-            sound = (status == Status.CONVERGED) & (estimate.condition[waiting] < largest_condition)
-            final = np.isin(status, (Status.TOO_FEW_ROWS, Status.OUT_OF_STEPS))
-            waiting = waiting[~(sound | final)]
+            outcome = self.outcome
+            waiting = waiting[~is_final(outcome.estimate, solver)[waiting]]
             if not len(waiting):
                 break
-        return self.outcome
+            own = functools.partial(self._continued, outcome.estimate.theta) if iterates else own
+        return outcome
 
     @property
     def _rescales(self) -> bool:
@@ -100,49 +106,63 @@ class Batch:
             differing = set(self.own(np.arange(1))) - {"y", "theta"}
             if not differing and problem.ridge is None and rows >= len(job.start):
                 yield program(ClosedForm(Route.QR, refine=False), shares_design=True), True
+            if options.method == "auto":
+                yield program(ClosedForm(Route.NORMAL, refine=False, recounts=True)), True
             yield program(ClosedForm(Route.QR, refine=False)), True
             yield program(ClosedForm(Route.SVD, options.refine)), False
         else:
             yield program(ClosedForm(Route(method), options.refine, method == "normal")), False
 
-    def _run(self, each: Each, own: Own, indices: np.ndarray, until: Any = None) -> Iterator[Any]:
-        common = Common(self.job.problem, self.block, until)
-        for chosen, (outcome, state) in in_chunks(each, common, own, indices, self.job.dtype):
-            self.outcome = written(self.outcome, self.count, chosen, outcome)
-            yield chosen, state
+    def _continued(self, reached: np.ndarray, chosen: np.ndarray) -> Any:
+        own = self.own(chosen)
+        return own | {
+            "theta": np.where(np.isfinite(reached[chosen]), reached[chosen], own["theta"])
+        }
 
-    def _in_rounds(self, each: Each, solver: TrustRegion, indices: np.ndarray) -> None:
-        blank = jax.tree.map(
-            np.asarray, solver.begin(np.zeros(len(self.job.start), self.job.dtype))
-        )
+    def _run(self, each: Each, own: Own, indices: np.ndarray, until: Any = None) -> Iterator[Any]:
+        common = dataclasses.replace(self.common, until=until)
+        for chosen, (outcome, *state) in in_chunks(each, common, own, indices, self.job.dtype):
+            if self._results is None:
+                shape = (self.count, outcome.values.shape[1])
+                self._results = outcome.holding(np.zeros(shape, self.job.dtype))
+            self._results.values[as_slice(chosen)] = outcome.values
+            yield chosen, *state
+
+    def _in_rounds(self, each: Each, indices: np.ndarray) -> None:
+        width = state_width(each.program.fitting.solver, len(self.job.start))  # type: ignore[attr-defined]
 
         def from_start(chosen: np.ndarray) -> Any:
-            state = jax.tree.map(lambda a: np.broadcast_to(a, (len(chosen), *a.shape)), blank)
-            return self.own(chosen) | {"state": state}
+            return self.own(chosen) | {"state": np.zeros((len(chosen), width), self.job.dtype)}
 
         paused: list[Any] = []
         for chosen, state in self._run(each, from_start, indices, np.int32(_FIRST_PAUSE)):
             paused.append(_unfinished(chosen, state))
-            if (
-                sum(len(waiting) for waiting, _ in paused) > _MOST_PAUSED
-                or chosen[-1] == indices[-1]
-            ):
+            crowded = sum(len(waiting) for waiting, _ in paused) > _MOST_PAUSED
+            if crowded or chosen[-1] == indices[-1]:
                 self._resume(each, paused, 3 * _FIRST_PAUSE // 2)
                 paused = []
 
     def _resume(self, each: Each, paused: list[Any], until: int) -> None:
-        waiting, states = jax.tree.map(lambda *parts: np.concatenate(parts), *paused)
+        waiting, states = (np.concatenate(parts) for parts in zip(*paused, strict=True))
         if not len(waiting):
             return
 
         def resumed(chosen: np.ndarray) -> Any:
-            at = np.searchsorted(waiting, chosen)
-            return self.own(chosen) | {"state": jax.tree.map(lambda leaf: leaf[at], states)}
+            return self.own(chosen) | {"state": states[np.searchsorted(waiting, chosen)]}
 
         still = [_unfinished(*part) for part in self._run(each, resumed, waiting, np.int32(until))]
-        self._resume(each, still, 2 * until)
+        self._resume(each, still, 3 * until)
 
 
-def _unfinished(chosen: np.ndarray, state: Any) -> Any:
-    at = np.flatnonzero(state.status == RUNNING)
-    return jax.tree.map(lambda leaf: leaf[at], (chosen, state))
+def _unfinished(chosen: np.ndarray, state: Packed) -> tuple[np.ndarray, np.ndarray]:
+    at = np.flatnonzero(state.unpacked().status == RUNNING)
+    return chosen[at], state.values[at]
+
+
+def is_final(estimate: Estimate, solver: Any) -> np.ndarray:
+    """Whether a safer route would have nothing to add."""
+    closed_by_gram = isinstance(solver, ClosedForm) and solver.route is Route.NORMAL
+    largest_condition = np.finfo(estimate.theta.dtype).eps ** (-0.18 if closed_by_gram else -0.25)
+    status = estimate.status
+    sound = (status == Status.CONVERGED) & (estimate.condition < largest_condition)
+    return sound | (status == Status.TOO_FEW_ROWS) | (status == Status.OUT_OF_STEPS)

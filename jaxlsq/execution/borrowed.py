@@ -40,6 +40,21 @@ class Borrowed:
         return jax.vmap(lambda index: self.rows(index, 1)[0])(indices)
 
 
+def sliced(tree: Any, start: Any, count: int) -> Any:
+    """These rows of every array in the tree, borrowed or not."""
+
+    def rows(leaf: Any) -> Array:
+        if isinstance(leaf, Borrowed):
+            return leaf.rows(start, count)
+        return leaf if len(leaf) == count else lax.dynamic_slice_in_dim(leaf, start, count)
+
+    return jax.tree.map(rows, tree, is_leaf=is_borrowed)
+
+
+def is_borrowed(node: Any) -> bool:
+    return isinstance(node, Borrowed)
+
+
 def borrow(array: np.ndarray, capacity: int, block: int) -> Borrowed:
     """`array` as `capacity` rows, copied only if it has fewer or is oddly laid out."""
     count, slack = len(array), _ALIGNMENT // array.itemsize

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlsq.execution.borrowed import Borrowed, padded
+from jaxlsq.execution.borrowed import is_borrowed, padded, sliced
 from jaxlsq.linalg.triangle import merge
 from jaxlsq.problem.block import Block, per_row
 
@@ -57,7 +57,8 @@ class Resident:
         return jnp.asarray(len(self.data.y) if self.count is None else self.count, jnp.int32)
 
     def take(self, indices: Array) -> Block:
-        return _weighted(_each(lambda leaf: leaf[indices], self.data), jnp.ones(len(indices), bool))
+        chosen = jax.tree.map(lambda leaf: leaf[indices], self.data, is_leaf=is_borrowed)
+        return _weighted(chosen, jnp.ones(len(indices), bool))
 
     def block(self, index: Any) -> Block:
         capacity, size = len(self.data.y), self.size
@@ -67,13 +68,7 @@ class Resident:
         live = positions >= index * size if capacity % size else np.ones(size, bool)
         if self.count is not None:
             live = (positions < self.count) & live
-
-        def rows(leaf: Any) -> Array:
-            if isinstance(leaf, Borrowed):
-                return leaf.rows(start, size)
-            return leaf if capacity == size else lax.dynamic_slice_in_dim(leaf, start, size)
-
-        return _weighted(_each(rows, self.data), live)
+        return _weighted(sliced(self.data, start, size), live)
 
     @property
     def _blocks(self) -> int:
@@ -96,10 +91,6 @@ def median_by_counting(values: Array) -> Array:
     # Read back from the values, so that the result can be differentiated.
     low, high = (jnp.mean(values.ravel(), where=bits == middle) for middle in (lower, upper))
     return (low + high) / 2
-
-
-def _each(function: Callable[[Any], Array], data: Block) -> Block:
-    return jax.tree.map(function, data, is_leaf=lambda node: isinstance(node, Borrowed))
 
 
 def _weighted(block: Block, live: Any) -> Block:

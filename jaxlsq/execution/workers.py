@@ -15,7 +15,7 @@ from jaxlsq.problem.problem import Form
 
 
 def in_parallel(
-    work: Callable[[Any], Any], items: Iterable[Any], dtype: np.dtype, problem: Any
+    work: Callable[[Any], Any], items: Iterable[Any], dtype: np.dtype, problem: Any = None
 ) -> Iterator[Any]:
     """`map(work, items)`, in order. The items are drawn here while earlier ones are worked on.
 

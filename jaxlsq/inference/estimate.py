@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlsq.linalg import twofold
 from jaxlsq.linalg.dense import matmul
 from jaxlsq.linalg.inverse import Inverse, invert, unseen_directions
 from jaxlsq.linalg.triangle import Route, nonzero
@@ -144,8 +143,7 @@ def _assembled(
         elif isinstance(loss, Custom):
             variance = rss / dof
             root = _sandwich(problem, solution, *tallies) * jnp.sqrt(count / dof)
-        to_user = problem.to_user()
-        matrix = None if to_user is None else twofold.rounded(to_user)
+        matrix = solution.to_user
         user_root = None if matrix is None else matmul(matrix, root)
         variances = jnp.sum((root if user_root is None else user_root) ** 2, axis=1)
         stderr = jnp.where(solution.held, jnp.nan, jnp.sqrt(jnp.where(solution.held, 1, variances)))

@@ -11,7 +11,7 @@ from jaxlsq.linalg.dense import matmul
 
 
 class Sums(enum.Enum):
-    """What the compiler does well with sums of products. A matrix product suits wide blocks only."""
+    """How well the compiler sums products. Matrix products suit only wide blocks."""
 
     UNKNOWN = enum.auto()
     SINGLE = enum.auto()  # it vectorises one sum at a time

@@ -150,7 +150,7 @@ class Problem(NamedTuple):
             return value_and_jacobian(evaluate, chosen, reverse=reverse, guarded=not form.smooth)
 
         prediction, columns = jax.vmap(at, out_axes=(0, 1))(x) if form.rowwise else at(x)
-        return prediction, list(columns.values())
+        return prediction, [columns[leaf] for leaf in chosen]
 
     def residuals(self, block: Block, theta: Array) -> Array:
         """Whitened, and zero on the rows left out."""

@@ -132,17 +132,15 @@ def _corrected(state: _State, problem: Any, slope: Twofold, cost: Twofold) -> _S
 
 @jax.jit
 def _finished(state: _State, problem: Any, solver: ClosedForm) -> Solution:
-    theta, values = in_user_terms(problem, state.theta, state.inverse)
     status = first_status(
         (~trustworthy(state.inverse, solver.route), Status.ILL_CONDITIONED),
         (solver.strict & state.running, Status.ILL_CONDITIONED),
         (~jnp.isfinite(jnp.sum(state.cost) + jnp.sum(state.inverse.norms)), Status.NOT_FINITE),
         otherwise=Status.CONVERGED,
     )
-    held = jnp.zeros(len(theta), bool)
+    held = jnp.zeros(len(state.theta.high), bool)
     return Solution(
-        theta,
-        values,
+        *in_user_terms(problem, state.theta, state.inverse),
         state.inverse,
         held,
         state.cost,

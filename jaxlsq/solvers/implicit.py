@@ -14,7 +14,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlsq.errors import InputError
-from jaxlsq.linalg import twofold
 from jaxlsq.linalg.dense import cholesky, matmul, solve_upper
 from jaxlsq.linalg.inverse import shortening
 from jaxlsq.linalg.triangle import Route
@@ -86,8 +85,7 @@ def _nearby(rescaled: bool, solution: Solution, rows: Rows, problem: Any) -> Sol
     gram = jnp.triu(upper) + jnp.triu(upper, 1).T
     change = cholesky(matmul(root.T, matmul(gram, root)) + jnp.diag(unseen))
     root = solve_upper(change, root.T, transposed=True).T
-    to_user = problem.to_user()
-    matrix = None if to_user is None else twofold.rounded(to_user)
+    matrix = solution.to_user
     if inverse.null is not None and problem.is_linear and problem.bounds is None:
         theta += _turned(inverse, gram, root, theta, matrix)
     return solution._replace(

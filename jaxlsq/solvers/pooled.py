@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlsq.linalg.dense import matmul, qr_factor
+from jaxlsq.linalg.dense import in_lockstep, matmul
 from jaxlsq.linalg.inverse import invert
-from jaxlsq.linalg.triangle import Route, reduce_columns
+from jaxlsq.linalg.triangle import Route, Triangle, reduce_columns
 from jaxlsq.problem.block import Block
 from jaxlsq.problem.problem import Problem, Tally
 from jaxlsq.solvers.projection import project
@@ -38,33 +38,51 @@ class Pooled(Problem):
         return self.constants[0].form.layout.mask(self.form.layout.free_leaves)
 
     def tally(self, block: Block, theta: Array, route: Route, moved: Any = None) -> Tally:
-        def remaining(member: tuple[Block, Array]) -> tuple[Array, Array]:
-            _, cost, triangle = self.member(*member, theta)
-            own = int((~self.is_shared).sum())
-            factor, rest = triangle[:own, :own], triangle[:own, own:]
-            # What own parameters of full rank absorb whole, undetermined ones leave to the others.
-            inverse = invert(factor, rest, Route.SVD)
-            unabsorbed = rest - matmul(factor, matmul(inverse.root, inverse.explained))
-            return jnp.concatenate([unabsorbed, triangle[own:, own:]]), cost
+        own = int((~self.is_shared).sum())
 
-        rows, costs = jax.vmap(remaining)(block.x)
+        def remaining(member: tuple[Block, Array]) -> tuple[Array, Array]:
+            _, cost, (factor, projection, leftover) = self.member(*member, theta, route)
+            rest = jnp.concatenate([factor[:, own:], projection], axis=1)
+            rows = [rest[own:], jnp.pad(jnp.sqrt(leftover), (len(theta), 0))[None]]
+            if route is Route.SVD:
+                # What own parameters of full rank absorb, undetermined ones leave to the others.
+                inverse = invert(factor[:own, :own], rest[:own], route)
+                absorbed = matmul(inverse.factor, matmul(inverse.root, inverse.explained))
+                rows.append(rest[:own] - absorbed)
+            return jnp.concatenate(rows), cost
+
+        with in_lockstep(True):
+            rows, costs = jax.vmap(remaining)(block.x)
         rows = (rows * block.weight[:, None, None]).reshape(-1, len(theta) + 1)
         return Tally(reduce_columns(rows.T, route), jnp.sum(costs * block.weight))
 
-    def member(self, block: Block, start: Array, shared: Array) -> tuple[Array, Array, Array]:
-        """One data set's best parameters, its cost, and its triangle of `[own | shared | r]`."""
+    def member(
+        self, block: Block, start: Array, shared: Array, route: Route
+    ) -> tuple[Array, Array, Triangle]:
+        """One data set's best parameters, its cost, and its triangle with the shared ones last."""
         whole, is_shared = self.constants[0], self.is_shared
-        own, others = np.flatnonzero(~is_shared), np.flatnonzero(is_shared)
-        theta = start.at[others].set(shared)
+        own = np.flatnonzero(~is_shared)
+        theta = self.joined(start[own], shared)
         inner = _holding(whole, frozenset(self.form.layout.free_names), theta)
+        inner_route = Route.NORMAL if route is Route.NORMAL else Route.QR
         if inner.is_linear and inner.bounds is None and inner.form.loss.name == "squared":
-            found, _ = project(OneBlock(block), inner, theta[own])
+            found, _ = project(OneBlock(block), inner, theta[own], inner_route)
         else:
-            solver = TrustRegion(max_steps=100, keeps_history=False)
+            solver = TrustRegion(inner_route, max_steps=100, keeps_history=False)
             found, _ = solver.improve(OneBlock(block), inner, theta[own])
-        theta = theta.at[own].set(found)
-        columns, cost = whole.local_rows(block, theta)
-        return theta, cost, qr_factor(columns[np.array([*own, *others, len(theta)])].T)
+        theta = self.joined(found, shared)
+        leaves = whole.form.layout.free_leaves
+        shared_last = sorted(leaves, key=self.form.layout.free_leaves.__contains__)
+        tally = whole.tally(block, theta, route, shared_last)
+        return theta, tally.cost, tally.reduced.triangle(len(theta))
+
+    def joined(self, own: Array, shared: Array) -> Array:
+        return jnp.concatenate([own, shared])[self.places]
+
+    @property
+    def places(self) -> np.ndarray:
+        """Where each parameter stands once the shared ones are put last."""
+        return np.argsort(np.argsort(self.is_shared, kind="stable"))
 
 
 def _holding(problem: Problem, names: frozenset[str], theta: Any) -> Problem:

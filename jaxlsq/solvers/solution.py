@@ -34,6 +34,7 @@ RUNNING = -1
 class Solution(NamedTuple):
     theta: Array
     values: Array  # theta in the user's coordinates
+    to_user: Array | None  # the map between the two, where they differ
     inverse: Inverse | None  # None where there are too many parameters to form it
     held: Array  # on an active bound
     cost: Array  # any penalty included
@@ -95,9 +96,12 @@ def judged(problem: Problem, solution: Solution, route: Route, floor: Array) -> 
     return solution._replace(status=status)
 
 
-def in_user_terms(problem: Any, theta: Twofold, shorten: Inverse | None) -> tuple[Array, Array]:
-    """`theta` and the user's parameters, moved to the minimum-norm solution if asked."""
+def in_user_terms(
+    problem: Any, theta: Twofold, shorten: Inverse | None
+) -> tuple[Array, Array, Any]:
+    """A solution's first three fields, moved to the minimum-norm solution if asked."""
     to_user = problem.to_user()
+    matrix = None if to_user is None else twofold.rounded(to_user)
 
     def converted(theta: Twofold) -> Array:
         if to_user is None:
@@ -105,6 +109,5 @@ def in_user_terms(problem: Any, theta: Twofold, shorten: Inverse | None) -> tupl
         return twofold.rounded(twofold.total(twofold.multiply(to_user, theta), [1]))
 
     if shorten is not None and shorten.null is not None:
-        matrix = None if to_user is None else twofold.rounded(to_user)
         theta = twofold.add(theta, twofold.exact(shortening(shorten, converted(theta), matrix)))
-    return twofold.rounded(theta), converted(theta)
+    return twofold.rounded(theta), converted(theta), matrix

@@ -1,0 +1,45 @@
+"""A pytree of results as one array: fetching each of many buffers costs as much as a small fit."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Part = tuple[int, int, tuple[int, ...], np.dtype]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Packed:
+    values: Any  # any leading axes, then every leaf's entries end to end
+    tree: Any = dataclasses.field(metadata={"static": True})
+    parts: tuple[Part, ...] = dataclasses.field(metadata={"static": True})
+
+    @staticmethod
+    def of(results: Any) -> "Packed":
+        leaves, tree = jax.tree.flatten(results)
+        leaves = [jnp.asarray(leaf) for leaf in leaves]
+        ends = np.cumsum([leaf.size for leaf in leaves]).tolist()
+        parts = tuple(
+            (end - leaf.size, end, leaf.shape, np.dtype(leaf.dtype))
+            for leaf, end in zip(leaves, ends, strict=True)
+        )
+        return Packed(jnp.concatenate([leaf.astype(float).ravel() for leaf in leaves]), tree, parts)
+
+    def holding(self, values: Any) -> "Packed":
+        return Packed(values, self.tree, self.parts)
+
+    def fetched(self) -> "Packed":
+        return self.holding(np.asarray(self.values))
+
+    def unpacked(self) -> Any:
+        """NumPy's floating-point leaves are views, and those without axes are scalars."""
+        values, leading = self.values, self.values.shape[:-1]
+
+        def leaf(at: int, end: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+            part = values[..., at:end].reshape(leading + shape) if shape or leading else values[at]
+            return part if dtype == values.dtype else part.astype(dtype)
+
+        return self.tree.unflatten([leaf(*part) for part in self.parts])
