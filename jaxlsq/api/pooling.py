@@ -16,7 +16,7 @@ from jaxlsq.api.stacks import Stack
 from jaxlsq.api.stages import is_final, sizes
 from jaxlsq.api.values import choices
 from jaxlsq.errors import InputError
-from jaxlsq.execution.batched import Each
+from jaxlsq.execution.batched import Each, first
 from jaxlsq.execution.borrowed import padded
 from jaxlsq.execution.compiling import compiled
 from jaxlsq.execution.packed import Packed
@@ -57,7 +57,7 @@ def solve_pooled(stack: Stack, shared: Collection[str]) -> Outcome:
         found = compiled(_Global.__call__, one_core=True)(
             program, stack.common, own, np.int32(count)
         )
-        result, dropped, shared_rank = found.holding(np.asarray(found.values)[:count]).unpacked()
+        result, dropped, shared_rank = first(found, count).unpacked()
         if is_final(result, solver).all() and np.isfinite(result.cost).all():
             break
     dof = result.count.sum() - (result.rank - shared_rank).sum() - shared_rank[0]

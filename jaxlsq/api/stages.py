@@ -27,7 +27,7 @@ from jaxlsq.solvers.closed_form import ClosedForm
 from jaxlsq.solvers.solution import RUNNING, Status
 from jaxlsq.solvers.trust_region import TrustRegion
 
-DEFAULT_STEPS = 200
+_DEFAULT_STEPS = {Route.NORMAL: 200, Route.SVD: 50}  # the second goes on from the first
 _FIRST_PAUSE = 7
 _MOST_PAUSED = 1 << 17
 
@@ -98,9 +98,10 @@ class Batch:
             yield program(descent_for(job)), False
         elif method == "trust_region":
             tolerance = options.tolerance or float(np.finfo(job.dtype).eps ** 0.6)
-            steps = options.max_steps or DEFAULT_STEPS
-            for route in (Route.NORMAL, Route.SVD):
-                solver = TrustRegion(route, steps, tolerance, keeps_history=False)
+            for route, steps in _DEFAULT_STEPS.items():
+                solver = TrustRegion(
+                    route, options.max_steps or steps, tolerance, keeps_history=False
+                )
                 yield program(solver), route is Route.NORMAL
         elif method == "qr":
             differing = set(self.own(np.arange(1))) - {"y", "theta"}
@@ -124,7 +125,7 @@ class Batch:
         for chosen, (outcome, *state) in in_chunks(each, common, own, indices, self.job.dtype):
             if self._results is None:
                 shape = (self.count, outcome.values.shape[1])
-                self._results = outcome.holding(np.zeros(shape, self.job.dtype))
+                self._results = outcome.holding(np.zeros(shape, self.job.dtype, order="F"))
             self._results.values[as_slice(chosen)] = outcome.values
             yield chosen, *state
 

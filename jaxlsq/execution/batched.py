@@ -31,7 +31,7 @@ class Each:
     batching: Batching
 
     def __call__(self, common: Any, own: Any, count: Array) -> list[Packed]:
-        """A row for each entry, of each thing that the program returns."""
+        """Each thing that the program returns, transposed so that a field is one stretch."""
         width, size = self.batching
 
         def one(own: Any) -> list[Packed]:
@@ -41,14 +41,14 @@ class Each:
         def group(at: Array) -> list[Packed]:
             chosen = sliced(own, at, width)
             if width == 1:
-                return jax.tree.map(lambda a: a[None], one(jax.tree.map(lambda a: a[0], chosen)))
+                return jax.tree.map(lambda a: a[:, None], one(jax.tree.map(lambda a: a[0], chosen)))
             with in_lockstep(True):
-                return jax.vmap(one)(chosen)
+                return jax.vmap(one, out_axes=1)(chosen)
 
         def stored(index: Array, results: list[Packed]) -> list[Packed]:
             at = jnp.int32(index * width)
             return jax.tree.map(
-                lambda whole, new: lax.dynamic_update_slice_in_dim(whole, new, at, 0),
+                lambda whole, new: lax.dynamic_update_slice_in_dim(whole, new, at, 1),
                 results,
                 group(at),
             )
@@ -56,7 +56,7 @@ class Each:
         if width == size:
             return group(jnp.int32(0))
         shapes = group.eval_shape(jnp.int32(0))
-        empty = jax.tree.map(lambda a: jnp.zeros((size, a.shape[1]), a.dtype), shapes)
+        empty = jax.tree.map(lambda a: jnp.zeros((len(a), size), a.dtype), shapes)
         return lax.fori_loop(0, -(-count // width), stored, empty)
 
 
@@ -79,10 +79,15 @@ def in_chunks(
         with scope(dtype, devices[start // filled % len(devices)] if devices else None):
             inputs = jax.tree.map(filled_out, own(chosen))
             results = program(each, common, inputs, np.int32(len(chosen)))
-        return chosen, [part.holding(np.asarray(part.values)[: len(chosen)]) for part in results]
+        return chosen, [first(part, len(chosen)) for part in results]
 
     starts = range(0, len(indices), filled)
     yield from _with_progress(in_parallel(work, starts, dtype, common), len(starts))
+
+
+def first(results: Packed, count: int) -> Packed:
+    """So many of `Each`'s results, on the host and a row each."""
+    return results.holding(np.asarray(results.values).T[:count])
 
 
 def as_slice(indices: np.ndarray) -> Any:

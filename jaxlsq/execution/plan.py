@@ -65,6 +65,6 @@ def batching(fits: int, values: int, lockstep: bool) -> Batching:
     on_cpu = not is_accelerated()
     if on_cpu and not lockstep:
         return Batching(1, min(_power_of_two(2**19 // values), 16))
-    width = _power_of_two((2**15 if on_cpu else 2**25) // values)
+    width = _power_of_two((2**14 if on_cpu else 2**25) // values)
     width = min(width, max(_power_of_two(fits), 8))
-    return Batching(width, width * 16 if on_cpu and fits > 4 * width else width)
+    return Batching(width, width * 32 if on_cpu and fits > 4 * width else width)

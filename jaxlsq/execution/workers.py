@@ -54,4 +54,7 @@ def cores() -> int:
 @functools.cache
 def _pool(process: int) -> concurrent.futures.ThreadPoolExecutor:
     """One for each process, since threads do not survive a fork."""
+    # Until glibc has seen one large block freed, it hands each chunk's buffers back to the system,
+    # and the page faults take as long as a simple fit.
+    np.empty(30 << 20, np.uint8)
     return concurrent.futures.ThreadPoolExecutor(cores(), thread_name_prefix="jaxlsq")

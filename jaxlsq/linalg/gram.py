@@ -35,6 +35,8 @@ def gram(columns: Array) -> Array:
     # Without the barrier XLA evaluates the columns once for each side of the product.
     columns = lax.optimization_barrier(columns)
     if sums.value is not Sums.UNKNOWN and count <= _WIDEST_SINGLE:
+        if spare := -columns.shape[1] % 32:  # rows beyond whole vectors are added one by one
+            columns = lax.optimization_barrier(jnp.pad(columns, ((0, 0), (0, spare))))
         return jnp.sum(columns[:, None] * columns, axis=-1)
     return matmul(columns, columns.T)
 

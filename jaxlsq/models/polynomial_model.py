@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jaxlsq.errors import InputError
 from jaxlsq.linalg import twofold
+from jaxlsq.linalg.dense import in_lockstep
 from jaxlsq.linalg.twofold import Twofold
 from jaxlsq.models.base import Binding, Context, Model, as_matrix, count_variables, variables
 from jaxlsq.problem.block import namespace
@@ -32,11 +33,18 @@ class Chebyshev(ByValue):
     def domain(self, x: Any) -> Any:
         xp = namespace(x)
         sample = as_matrix(x, xp)
-        low, high = sample.min(axis=0), sample.max(axis=0)
+        if xp is np:
+            low, high = sample.min(axis=0), sample.max(axis=0)
+        else:
+            low, high = (
+                sample[0] + sign * _largest(sign * (sample - sample[0])) for sign in (-1, 1)
+            )
         return xp.array([(low + high) / 2, 2 / xp.where(high > low, high - low, 2)])
 
     def matrix(self, domain: Array) -> Twofold:
         exponents = np.array(self.exponents)
+        if in_lockstep.value and exponents.shape[1] == 1:
+            return twofold.exact(_rounded_powers_of_x(*domain[:, 0], len(exponents) - 1).T)
         product = None
         for (centre, factor), powers in zip(domain.T, exponents.T, strict=True):
             table = _powers_of_x(centre, factor, int(powers.max()))
@@ -44,6 +52,12 @@ class Chebyshev(ByValue):
             product = entries if product is None else twofold.multiply(product, entries)
         assert product is not None
         return product
+
+
+def _largest(values: Array) -> Array:
+    """Of each column, and zero at least. XLA vectorises a maximum only over integers."""
+    bits = lax.bitcast_convert_type(values, f"int{8 * values.dtype.itemsize}")
+    return lax.bitcast_convert_type(bits.max(axis=0, initial=0), values.dtype)
 
 
 def _powers_of_x(centre: Array, factor: Array, degree: int) -> Twofold:
@@ -59,6 +73,15 @@ def _powers_of_x(centre: Array, factor: Array, degree: int) -> Twofold:
     one = twofold.exact(jnp.eye(1, degree + 1, dtype=centre.dtype)[0])
     multiples = np.minimum(np.arange(1, degree + 2), 2).astype(centre.dtype)
     return lax.scan(following, (twofold.exact(0 * one.high), one), multiples)[1]
+
+
+def _rounded_powers_of_x(centre: Array, factor: Array, degree: int) -> Array:
+    """The same in working precision, which is all that a fit that is not refined can use."""
+    rows = [jnp.eye(1, degree + 1, dtype=centre.dtype)[0]]
+    for at in range(degree):
+        times_t = (jnp.pad(rows[-1][:-1], (1, 0)) - centre * rows[-1]) * factor
+        rows.append(lax.optimization_barrier(2 * times_t - rows[-2] if at else times_t))
+    return jnp.stack(rows)
 
 
 @dataclasses.dataclass(frozen=True)
