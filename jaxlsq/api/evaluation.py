@@ -1,6 +1,5 @@
 """Evaluating a function of a fitted model on every row of some x."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +10,11 @@ from jax import Array
 from jaxlsq.api.arrays import as_predictors, floating, leaf_names
 from jaxlsq.api.reading import Reading, retraced
 from jaxlsq.errors import InputError
-from jaxlsq.execution.plan import plan
+from jaxlsq.execution.borrowed import borrow, is_borrowed
+from jaxlsq.execution.compiling import compiled
+from jaxlsq.execution.plan import rows_evaluated
 from jaxlsq.execution.precision import is_traced
+from jaxlsq.execution.workers import in_parallel
 from jaxlsq.problem.block import namespace
 from jaxlsq.problem.problem import Problem
 
@@ -42,16 +44,19 @@ def on_rows(
         return function(problem, theta, x, *args)
     if not problem.form.rowwise or not count or namespace(x) is not np:
         x = jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, x)
-        return np.array(_compiled(function, problem, theta, x, *args))
-    capacity = plan(count, len(theta) + 1).capacity
+        return np.array(compiled(_evaluated)(function, problem, theta, x, *args))
+    size, program = rows_evaluated(count, len(theta)), compiled(_evaluated, one_core=True)
 
     def part(start: int) -> np.ndarray:
-        rows = np.minimum(np.arange(start, start + capacity), count - 1)
-        chosen = slice(start, start + capacity) if start + capacity <= count else rows
-        chunk = jax.tree.map(lambda leaf: leaf[chosen], x)
-        return np.asarray(_compiled(function, problem, theta, chunk, *args))[: count - start]
+        chunk = jax.tree.map(lambda leaf: borrow(leaf[start : start + size], size, size), x)
+        return np.asarray(program(function, problem, theta, chunk, *args))[: count - start]
 
-    return np.concatenate([part(start) for start in range(0, count, capacity)])
+    starts, results = range(0, count, size), None
+    for start, values in zip(starts, in_parallel(part, starts, theta.dtype, problem), strict=True):
+        if results is None:
+            results = np.empty((count, *values.shape[1:]), values.dtype)
+        results[start : start + size] = values
+    return results
 
 
 def prepared(reading: Reading, x: Any, dtype: np.dtype) -> tuple[Any, bool]:
@@ -75,6 +80,8 @@ def prepared(reading: Reading, x: Any, dtype: np.dtype) -> tuple[Any, bool]:
     return tree.unflatten(leaves), single
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _compiled(function: Callable[..., Array], *args: Any) -> Array:
-    return function(*args)
+def _evaluated(
+    function: Callable[..., Array], problem: Problem, theta: Array, x: Any, *args: Any
+) -> Array:
+    x = jax.tree.map(lambda a: a.rows(0, len(a)) if is_borrowed(a) else a, x, is_leaf=is_borrowed)
+    return function(problem, theta, x, *args)

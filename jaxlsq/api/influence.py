@@ -14,6 +14,7 @@ from jaxlsq.api.prediction import require_covariance
 from jaxlsq.errors import InputError
 from jaxlsq.execution.borrowed import borrow
 from jaxlsq.execution.chunked import Chunked
+from jaxlsq.execution.compiling import compiled
 from jaxlsq.execution.resident import Resident
 from jaxlsq.execution.run import run
 from jaxlsq.execution.sharded import Sharded
@@ -191,9 +192,12 @@ def _inverse_root(problem: Problem, tally: Any, theta: Any, held: Any) -> Any:
     return invert(triangle.factor, triangle.projection[:, 0], Route.SVD, held).root
 
 
-@jax.jit
+def _by_kind(function: Callable[..., Any], rows: Resident, *args: Any) -> Any:
+    return rows.map(function, *args).swapaxes(0, 1)
+
+
 def _mapped(rows: Resident, *args: Any) -> Any:
-    return rows.map(row_sums.leverage_and_residual, *args).swapaxes(0, 1)
+    return compiled(_by_kind, one_core=True)(row_sums.leverage_and_residual, rows, *args)
 
 
 def _each_row(job: Job, *args: Any) -> np.ndarray:

@@ -36,7 +36,7 @@ def _plan(rows: int, width: int, accelerated: bool) -> Plan:
         block = min(rows, max(_power_of_two(2**23 // width), _ONE_BLOCK))
         return Plan(block, min(rows, 4 * block), rows > 4 * block)
     # A narrow block stays in the L1 cache, and under the size at which BLAS wakes its threads.
-    block = min(_power_of_two(4096 // width), _ONE_BLOCK) if width <= 48 else 512
+    block = min(_power_of_two(4608 // width), _ONE_BLOCK) if width <= 48 else 512
     block = max(block, _power_of_two(width))
     resident = max(_power_of_two(2**19 // width), 8 * block)
     if rows <= resident:
@@ -44,6 +44,12 @@ def _plan(rows: int, width: int, accelerated: bool) -> Plan:
         return Plan(block, capacity, False)
     chunk = min(max(rows // 8, resident // 4), 2 * resident)
     return Plan(block, max(chunk, 2 * block), True)
+
+
+def rows_evaluated(rows: int, parameters: int) -> int:
+    """How many to predict in one call. Padding is computed too, so there are more sizes."""
+    most = _power_of_two((2**23 if is_accelerated() else 2**18) // parameters)
+    return min(max(_power_of_two(rows), 256), most)
 
 
 def backend() -> str:

@@ -37,12 +37,20 @@ class Resident:
         visit = jax.jit(lambda index: function(self.block(index), *args))
         shapes = visit.eval_shape(jnp.int32(0))
         empty = jax.tree.map(lambda spec: jnp.zeros(spec.shape, spec.dtype), shapes)
-        blocks = self._blocks if self.count is None else -(-self.count // self.size)
-        return lax.fori_loop(0, blocks, lambda at, total: merge(total, visit(jnp.int32(at))), empty)
+        return lax.fori_loop(
+            0, self._used_blocks, lambda at, total: merge(total, visit(jnp.int32(at))), empty
+        )
 
     def map(self, function: Callable[..., Array], *args: Any) -> Array:
         """Each block's values, end to end; rows that overlap or pad have no weight."""
-        values = lax.map(lambda at: function(self.block(at), *args), jnp.arange(self._blocks))
+        visit = jax.jit(lambda index: function(self.block(index), *args))
+        one = visit.eval_shape(jnp.int32(0))
+
+        def stored(at: Array, values: Array) -> Array:
+            return lax.dynamic_update_index_in_dim(values, visit(jnp.int32(at)), at, 0)
+
+        blank = jnp.full((self._blocks, *one.shape), jnp.nan, one.dtype)
+        values = lax.fori_loop(0, self._used_blocks, stored, blank)
         return values.reshape(-1, *values.shape[2:])
 
     def median(self, function: Callable[..., Array], *args: Any) -> Array:
@@ -73,6 +81,10 @@ class Resident:
     @property
     def _blocks(self) -> int:
         return -(-len(self.data.y) // self.size)
+
+    @property
+    def _used_blocks(self) -> Any:
+        return self._blocks if self.count is None else -(-self.count // self.size)
 
 
 def median_by_counting(values: Array) -> Array:

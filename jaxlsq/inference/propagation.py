@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxlsq.inference.estimate import Estimate
 from jaxlsq.linalg import twofold
-from jaxlsq.linalg.dense import epsilon, matmul
+from jaxlsq.linalg.dense import combined, epsilon, matmul
 from jaxlsq.linalg.triangle import column_norms, nonzero
 from jaxlsq.problem.problem import Problem
 
@@ -39,7 +39,7 @@ def prediction_and_error(problem: Problem, point: Point, x: Array) -> Array:
     assert point.root is not None
     prediction, columns = problem.linearize(point.theta, x)
     gradients = jnp.concatenate([part.reshape(len(part), -1) for part in columns])
-    error = column_norms(matmul(point.root.T, gradients))
+    error = column_norms(combined(gradients.T, point.root).T)
     error = jnp.where(undetermined(point, gradients), jnp.inf, error)
     return jnp.stack([prediction, error.reshape(prediction.shape)], axis=-1)
 

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlsq.linalg.dense import epsilon, matmul
+from jaxlsq.linalg.dense import combined, epsilon
 from jaxlsq.linalg.triangle import Factor, Route, reduce_columns
 from jaxlsq.problem.block import Block, per_row
 from jaxlsq.problem.problem import Problem
@@ -38,7 +38,7 @@ def design_with_constant(block: Block, problem: Problem, theta: Array) -> Factor
 
 def _orthonormal(block: Block, problem: Problem, theta: Array, root: Array) -> tuple[Array, Array]:
     matrix, _ = problem.local_rows(block, theta)
-    return matmul(root.T, matrix[:-1]), matrix[-1]
+    return combined(matrix[:-1].T, root).T, matrix[-1]
 
 
 def _weights(block: Block) -> Array:

@@ -21,6 +21,7 @@ class Sums(enum.Enum):
 sums = jax.make_user_context(Sums.UNKNOWN)
 _WIDEST_FUSED = 12
 _WIDEST_SINGLE = 16
+_WIDEST_IN_REGISTERS = 64
 # From this many columns on, skipping the mirrored tiles pays for the extra calls.
 _NARROWEST_TILED = 128
 
@@ -30,6 +31,8 @@ def gram(columns: Array) -> Array:
     count = len(columns)
     if sums.value is Sums.FUSED and count <= _WIDEST_FUSED:
         return _fused(list(columns))
+    if sums.value is Sums.FUSED and count <= _WIDEST_IN_REGISTERS and columns.shape[1] >= 128:
+        return _in_registers(columns)
     if count >= _NARROWEST_TILED:
         return _tiled(columns)
     # Without the barrier XLA evaluates the columns once for each side of the product.
@@ -41,12 +44,12 @@ def gram(columns: Array) -> Array:
     return matmul(columns, columns.T)
 
 
-def totals(terms: list[Array]) -> list[Array]:
-    """The sum of each along its first axis."""
+def totals(terms: list[Array], axis: int = 0) -> list[Array]:
+    """The sum of each, where all have one shape."""
     if sums.value is not Sums.FUSED:
-        return list(jnp.stack(terms).sum(axis=1))
+        return list(jnp.stack(terms).sum(axis=axis + 1))
     zeros = [np.zeros((), term.dtype) for term in terms]
-    return lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), [0])
+    return lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), [axis])
 
 
 def _fused(columns: list[Array]) -> Array:
@@ -55,6 +58,19 @@ def _fused(columns: list[Array]) -> Array:
     places = np.zeros((len(columns), len(columns)), np.int32)
     places[upper] = np.arange(len(products))
     return jnp.stack(products)[places]
+
+
+def _in_registers(columns: Array, side: int = 4) -> Array:
+    """A tile's sums share one loop, which then loads each column once for `side` products."""
+    count, rows = columns.shape
+    padded = lax.optimization_barrier(jnp.pad(columns, ((0, -count % side), (0, 0))))
+    groups, panels = padded.reshape(-1, side, rows), []
+    for at in range(0, len(groups), step := -(-len(groups) // 3)):
+        left, right = groups[at : at + step, None], groups[None, at:]
+        tile = totals([left[:, :, a] * right[:, :, b] for a, b in np.ndindex(side, side)], axis=2)
+        panel = jnp.stack(tile).reshape(side, side, len(left), -1).transpose(2, 0, 3, 1)
+        panels.append(jnp.pad(panel.reshape(side * len(left), -1), ((0, 0), (side * at, 0))))
+    return jnp.concatenate(panels)[:count, :count]
 
 
 def _tiled(columns: Array) -> Array:

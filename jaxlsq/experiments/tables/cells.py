@@ -1,6 +1,7 @@
 """What one cell says: a number, a date, a time of day, nothing, or a word."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
@@ -23,6 +24,7 @@ _DAY_FORMATS = {
     "mdy": ("%m %d %Y", "%m %d %y"),
     "ymd": ("%y %m %d",),
 }
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
@@ -51,6 +53,11 @@ def number(cell: str, decimal: str = ".", thousands: str = "") -> float | None:
 def is_number(cell: str) -> bool:
     """Whether the cell is a number with either decimal mark."""
     return number(cell, ".", ",") is not None or number(cell, ",", ".") is not None
+
+
+def all_plain(cells: Sequence[str]) -> bool:
+    """Whether `float` reads every cell as it is meant, given a decimal point. This is quick."""
+    return all(map(_PLAIN.fullmatch, cells))
 
 
 def _seconds(hours: str, minutes: str, seconds: str | None, half: str | None) -> float:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -50,9 +50,11 @@ def infer_styles(
 
 def _decimal_mark(sample: Sequence[str]) -> str:
     """The decimal mark that the cells prove, or "". 1,25 and 1.250.000 prove a comma."""
+    if cells.all_plain(sample):
+        return "." * any(cells.number(cell, ",", ".") is None for cell in sample)
     votes = sum(
-        (cells.number(cell, ".", ",") is None) - (cells.number(cell, ",", ".") is None)
-        for cell in sample
+        times * ((cells.number(cell, ".", ",") is None) - (cells.number(cell, ",", ".") is None))
+        for cell, times in Counter(sample).items()
     )
     return "," if votes > 0 else "." if votes < 0 else ""
 
@@ -60,7 +62,9 @@ def _decimal_mark(sample: Sequence[str]) -> str:
 def _style(sample: Sequence[str], mark: str, around: set[str], options: ReadOptions) -> Style:
     if sample and all(cell.lower() in _TRUTH for cell in sample):
         return Style("truth")
-    counts = Counter(map(_kind, sample))
+    counts = Counter(
+        {"number": len(sample)} if cells.all_plain(sample) else map(cache(_kind), sample)
+    )
     kind = max(("number", "date", "clock"), key=counts.__getitem__)
     if 5 * counts[kind] < len(sample):
         return Style("text")
@@ -73,9 +77,9 @@ def _style(sample: Sequence[str], mark: str, around: set[str], options: ReadOpti
         # Other columns may vouch for a decimal mark, but never for a factor of a thousand.
         return Style(kind, "" if len(around) > 1 else next(iter(around), "."))
     grouped = any(
-        other[mark] in cell and cells.number(cell, other[mark]) is None
+        cells.number(cell, other[mark]) is None
         for cell in sample
-        if cells.number(cell, mark, other[mark]) is not None
+        if other[mark] in cell and cells.number(cell, mark, other[mark]) is not None
     )
     return Style(kind, mark, other[mark] if grouped else "")
 
@@ -147,7 +151,8 @@ def convert(
         if (at := next(words, None)) is not None:
             reason = f"{where(at)}: {texts[at]!r} in column {name!r} is not a number."
         return Column(np.array(labels, dtype=object), not_numeric=reason)
-    parse = _parser(style, options)
+    plain = style.kind == "number" and style.decimal == "." and cells.all_plain(texts)
+    parse = float if plain else _parser(style, options)
     values = [np.nan if cell in missing else parse(cell) for cell in texts]
     problem = ""
     if None in values:
