@@ -182,9 +182,10 @@ class Fit:
         root = estimate.root if estimate.user_root is None else estimate.user_root
         if root is None:
             return xp.full(errors.shape + errors.shape[-1:], np.nan)
-        root = xp.swapaxes(self.with_fixed(xp.swapaxes(root, -1, -2), 0), -1, -2)
-        product = (np.matmul if xp is np else matmul)(root, xp.swapaxes(root, -1, -2))
-        known = xp.isfinite(errors)
+        root = self.with_fixed(root.mT, 0)
+        product, known = (np.matmul if xp is np else matmul)(root.mT, root), xp.isfinite(errors)
+        if xp is np and known.all():
+            return product
         unknown = xp.where(np.eye(errors.shape[-1], dtype=bool), errors[..., None], np.nan)
         return xp.where(known[..., None] & known[..., None, :], product, unknown)
 

@@ -21,6 +21,7 @@ from jaxlsq.problem.losses import LOSSES, Sandwiched
 from jaxlsq.problem.problem import Problem
 from jaxlsq.solvers.rows import Rows, block_tally
 
+_OPEN = (-np.inf, np.inf)
 # These steer SciPy's own algorithms and its finite differences, and do not change the answer.
 _UNNEEDED = {
     *("ftol", "xtol", "gtol", "epsfcn", "factor", "diag", "col_deriv", "x_scale", "diff_step"),
@@ -54,7 +55,7 @@ def curve_fit(
     sigma: Any = None,
     absolute_sigma: bool = False,
     check_finite: bool | None = None,
-    bounds: Any = (-np.inf, np.inf),
+    bounds: Any = _OPEN,
     method: str | None = None,
     jac: Any = None,
     *,
@@ -100,9 +101,8 @@ def curve_fit(
         **_solver_settings(kwargs),
     )
     model = _SciPyModel(f, names, None if has_rows else data)
-    result = fit_with(
-        model, np.moveaxis(data, -1, 0) if has_rows else None, y, start, options.checked()
-    )
+    x = data.transpose(-1, *range(data.ndim - 1)) if has_rows else None
+    result = fit_with(model, x, y, start, options.checked())
     if not result.converged:
         raise FitError(f"Optimal parameters not found: {result.message}", result)
     covariance = result.covariance
@@ -137,6 +137,8 @@ def _names(function: Callable[..., Any], start: list[float] | None) -> tuple[str
 
 
 def _bounds(bounds: Any, names: tuple[str, ...]) -> dict[str, Any] | None:
+    if bounds is _OPEN:
+        return None
     sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
     if len(sides) != 2 or any(np.size(side) not in (1, len(names)) for side in sides):
         raise InputError(f"bounds must be (lower, upper), each with 1 or {len(names)} values.")

@@ -9,11 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlsq.api.arrays import as_array, as_predictors
+from jaxlsq.api.arrays import as_array, as_predictors, floating
 from jaxlsq.api.job import Job
 from jaxlsq.api.options import Options
 from jaxlsq.api.source import Source
 from jaxlsq.errors import InputError
+from jaxlsq.execution.borrowed import padded
 from jaxlsq.execution.chunked import Chunked
 from jaxlsq.execution.plan import plan
 from jaxlsq.problem.block import Block
@@ -81,18 +82,12 @@ class Stream:
         first_pass, offset, digest = self._digest is None, 0, _Digest()
         sampler = _Sampler() if first_pass else None
         self._dropped.clear()
-        for arrays in self._arrays():
-            for at in range(0, len(arrays[1]), self.job.plan.capacity):
-                # A copy, since the stream may refill its buffers while this piece is worked on.
-                span = slice(at, at + self.job.plan.capacity)
-                piece = jax.tree.map(
-                    lambda leaf, span=span: np.array(leaf[span], order="C"), arrays
-                )
-                digest.add(piece)
-                if sampler is not None:
-                    sampler.add(piece)
-                yield offset, self._source(piece, offset)
-                offset += len(piece[1])
+        for piece in _recut(self._arrays(), self.job.plan.capacity, self.job.dtype):
+            digest.add(piece)
+            if sampler is not None:
+                sampler.add(piece)
+            yield offset, self._source(piece, offset)
+            offset += len(piece[1])
         if sampler is not None:
             self._digest, self.count = digest, offset
             self._sample = self._source(sampler.rows(), None).load()
@@ -124,11 +119,13 @@ class Stream:
             source = template.like(x, y, next(iter(noise.values()), self._scalar_noise), str)
             source.check_lengths()
             shapes = (
-                [leaf.shape[1:] for leaf in jax.tree.leaves(s.arrays[:2])]
+                [(leaf.shape[1:], leaf.dtype.kind == "c") for leaf in jax.tree.leaves(s.arrays)]
                 for s in (source, template)
             )
             if next(shapes) != next(shapes):
-                raise InputError("A chunk's rows differ in shape from those of the first chunk.")
+                raise InputError(
+                    "A chunk's rows differ in shape or kind from those of the first chunk."
+                )
             yield source.arrays[:3]
 
 
@@ -148,9 +145,29 @@ def _filled(chunks: Iterable[Any]) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
             yield x, y, noise
 
 
+def _recut(chunks: Iterable[Any], size: int, dtype: np.dtype) -> Iterator[Any]:
+    """The same rows, `size` at a time. They are copies, since a reader may refill its buffers."""
+    piece, held = None, 0
+    for chunk in chunks:
+        taken, count = 0, len(chunk[1])
+        while taken < count:
+            if not held:
+                piece = jax.tree.map(
+                    lambda a: padded(np.asarray(floating(a[:1], dtype)), size, 1), chunk
+                )
+            more = min(size - held, count - taken)
+            for target, leaf in zip(jax.tree.leaves(piece), jax.tree.leaves(chunk), strict=True):
+                target[held : held + more] = leaf[taken : taken + more]
+            taken, held = taken + more, (held + more) % size
+            if not held:
+                yield piece
+    if held:
+        yield jax.tree.map(lambda leaf: leaf[:held], piece)
+
+
 @dataclasses.dataclass
 class _Digest:
-    """Of a pass, however it is cut. y is hashed in order; the far larger x is only summed."""
+    """Of a pass. y is hashed in order; the far larger x is only summed."""
 
     ordered: int = 0
     summed: int = 0
@@ -172,12 +189,13 @@ class _Sampler:
         self._held = 0
 
     def add(self, arrays: Any) -> None:
+        expected = self._held + self._share * len(arrays[1])
+        if expected > 2 * _SAMPLE:
+            kept = _SAMPLE / expected
+            self._parts = [self._thinned(self.rows(), kept)] if self._parts else []
+            self._share *= kept
         self._parts.append(self._thinned(arrays, self._share))
-        self._held += len(self._parts[-1][1])
-        if self._held > 2 * _SAMPLE:
-            kept = _SAMPLE / self._held
-            self._parts, self._share = [self._thinned(self.rows(), kept)], self._share * kept
-            self._held = len(self._parts[0][1])
+        self._held = sum(len(part[1]) for part in self._parts)
 
     def rows(self) -> Any:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *self._parts)
@@ -185,4 +203,4 @@ class _Sampler:
     def _thinned(self, arrays: Any, share: float) -> Any:
         count = len(arrays[1])
         chosen = np.sort(self._random.choice(count, self._random.binomial(count, share), False))
-        return jax.tree.map(lambda leaf: leaf[chosen], arrays)
+        return jax.tree.map(lambda leaf: leaf.take(chosen, axis=0), arrays)

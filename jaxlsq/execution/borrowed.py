@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 _ALIGNMENT = 64
+_WORTH_ALIGNING = 1 << 15
 
 
 @jax.tree_util.register_dataclass
@@ -70,9 +71,10 @@ def borrow(array: np.ndarray, capacity: int, block: int) -> Borrowed:
 def padded(array: np.ndarray, capacity: int, block: int) -> np.ndarray:
     """A copy that XLA can share. The rows that fill out its last block repeat its first."""
     count, shape = len(array), (capacity, *array.shape[1:])
-    spare = np.empty(math.prod(shape) * array.itemsize + 2 * _ALIGNMENT, np.uint8)
-    address = spare.__array_interface__["data"][0]
-    copy = np.ndarray(shape, array.dtype, spare, -address % _ALIGNMENT)
+    size = array.nbytes // count * capacity
+    spare = np.empty(size + 2 * _ALIGNMENT, np.uint8)  # with room for a borrowed view's overhang
+    start = _ALIGNMENT if size < _WORTH_ALIGNING else -spare.ctypes.data % _ALIGNMENT
+    copy = np.ndarray(shape, array.dtype, spare, start)
     copy[:count] = array
     copy[count : -(-count // block) * block] = array[0]
     return copy

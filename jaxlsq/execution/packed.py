@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-Part = tuple[int, int, tuple[int, ...], np.dtype]
+Part = tuple[int, int, tuple[int, ...], np.dtype | None]  # start, end, shape, any other type
 
 
 @jax.tree_util.register_dataclass
@@ -22,11 +22,12 @@ class Packed:
         leaves, tree = jax.tree.flatten(results)
         leaves = [jnp.asarray(leaf) for leaf in leaves]
         ends = np.cumsum([leaf.size for leaf in leaves]).tolist()
+        values = jnp.concatenate([leaf.astype(float).ravel() for leaf in leaves])
         parts = tuple(
-            (end - leaf.size, end, leaf.shape, np.dtype(leaf.dtype))
+            (end - leaf.size, end, leaf.shape, None if leaf.dtype == values.dtype else leaf.dtype)
             for leaf, end in zip(leaves, ends, strict=True)
         )
-        return Packed(jnp.concatenate([leaf.astype(float).ravel() for leaf in leaves]), tree, parts)
+        return Packed(values, tree, parts)
 
     def holding(self, values: Any) -> "Packed":
         return Packed(values, self.tree, self.parts)
@@ -36,10 +37,8 @@ class Packed:
 
     def unpacked(self) -> Any:
         """NumPy's floating-point leaves are views, and those without axes are scalars."""
-        values, leading = self.values, self.values.shape[:-1]
-
-        def leaf(at: int, end: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-            part = values[..., at:end].reshape(leading + shape) if shape or leading else values[at]
-            return part if dtype == values.dtype else part.astype(dtype)
-
-        return self.tree.unflatten([leaf(*part) for part in self.parts])
+        values, leading, leaves = self.values, self.values.shape[:-1], []
+        for at, end, shape, dtype in self.parts:
+            leaf = values[..., at:end].reshape(leading + shape) if shape or leading else values[at]
+            leaves.append(leaf if dtype is None else leaf.astype(dtype))
+        return self.tree.unflatten(leaves)

@@ -38,7 +38,13 @@ def least_damping(like: Array) -> float:
 
 
 def trust_step(
-    factor: Array, projection: Array, scale: Array, radius: Array, held: Array, box: Array | None
+    factor: Array,
+    projection: Array,
+    scale: Array,
+    radius: Array,
+    held: Array,
+    box: Array | None,
+    triangular: bool,
 ) -> Step:
     """`factor` has unit columns; `box` holds the lowest and highest step of each parameter."""
 
@@ -74,5 +80,13 @@ def trust_step(
 
     zeros, zero = jnp.zeros_like(projection), jnp.zeros_like(radius)
     start = _Search(zeros, zero, zero, held, zeros, jnp.int32(0), jnp.array(True))
+    if triangular:
+        # Most steps are plain Gauss-Newton ones, which need no second factorisation.
+        plain = solve_upper(factor, projection)
+        usable = ~held & (jnp.abs(jnp.diagonal(factor)) > epsilon(factor) ** 0.5)
+        if box is not None:
+            usable &= (box[0] <= plain) & (plain <= box[1])
+        suffices = jnp.all(usable) & (norm(scale * plain) <= 1.1 * radius)
+        start = start._replace(step=plain, offset=norm(projection), running=~suffices)
     found = lax.while_loop(lambda search: search.running, attempt, start)
     return Step(found.step, found.offset, found.damping == 0)

@@ -245,7 +245,9 @@ def _proposal(
         factor = (singular * kept)[:, None] * right
         projection = kept * matmul(left.T, projection)
     box = None if problem.bounds is None else (problem.bounds - point.theta) * unit
-    step, offset, undamped = trust_step(factor, projection, scale / unit, radius, held, box)
+    step, offset, undamped = trust_step(
+        factor, projection, scale / unit, radius, held, box, triangular=route is not Route.SVD
+    )
     trial = point.theta + step / unit
     if box is not None:
         lower, upper = problem.bounds
