@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import scipy.optimize
 
 import jaxlsq
 from jaxlsq import FitError, FitWarning, Status, models
@@ -63,6 +64,16 @@ def test_a_loss_function_finds_a_quantile():
 
     fit = jaxlsq.fit(MODEL, X, Y, loss=pinball)
     assert np.mean(fit.residuals < 0) == pytest.approx(0.8, abs=0.016)
+
+
+def test_a_failed_line_search_does_not_lose_a_quantile():
+    def pinball(prediction, y):
+        return jnp.maximum(0.9 * (y - prediction), -0.1 * (y - prediction))
+
+    for seed in range(30):
+        y = X.sum(axis=1) + 0.3 * np.random.default_rng(seed).normal(size=len(X))
+        dual = scipy.optimize.linprog(-y, A_eq=DESIGN.T, b_eq=np.zeros(3), bounds=(-0.1, 0.9))
+        assert jaxlsq.fit(MODEL, X, y, loss=pinball).cost == pytest.approx(-dual.fun, rel=1e-3)
 
 
 def test_descent_keeps_to_bounds():

@@ -56,6 +56,6 @@ def as_model(model: Any) -> Model:
         raise InputError(
             f"model must be a function, a stock model or an expression, not {type(model).__name__}."
         )
-    if getattr(model, "__module__", "").startswith("jaxlsq.models."):
+    if str(getattr(model, "__module__", "")).startswith("jaxlsq.models."):
         raise InputError(f"Call the stock model to make one: models.{model.__name__}(...).")
     return Function(model)

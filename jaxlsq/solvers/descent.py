@@ -102,7 +102,9 @@ class Descent:
         if self.schedule.batch_size is not None:
             near |= distance < 0.1
         if isinstance(problem.form.loss, Custom):
-            near |= stuck & (distance < 3 * len(progress.theta) / jnp.sqrt(count))
+            # At the optimum each parameter holds a row on a kink, whose slope is left unbalanced.
+            unbalanced = jnp.minimum(5 * len(progress.theta) ** 1.5 / jnp.sqrt(count), 2)
+            near |= (stuck | spent) & (distance < unbalanced)
         finite = jnp.isfinite(new.cost + new.offset + new.residual)
         status = first_status(
             (first & ~finite, Status.NOT_FINITE),

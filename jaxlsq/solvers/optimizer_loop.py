@@ -151,7 +151,13 @@ def _descended(
         updates, memory = optimizer.update(
             gradient, run.memory, run.position, value=value, grad=gradient, value_fn=objective
         )
-        position = run.position + updates
+        failed = False
+        if searches_line and schedule.batch_size is None:
+            # A search that finds no lower cost, as at a kink, still returns its last trial. A
+            # slight rise helps it off the kink, but a large one would throw the fit away.
+            rise = optax.tree_utils.tree_get(memory, "value") - value
+            failed = rise > 0.01 * jnp.abs(value)
+        position = run.position + jnp.where(failed, 0, updates)
         theta = problem.clip(located(position))
         outside = theta != located(position)
         if diagonal:
@@ -182,7 +188,7 @@ def _descended(
         stops = arrived | diverged | (steps >= last_step)
         if searches_line and schedule.batch_size is None:
             # A line search's memory is no use once a bound bends the path.
-            stops |= (idle >= 4) | jnp.any(outside)
+            stops |= failed | (idle >= 4) | jnp.any(outside)
         return _Run(advanced, position, memory, jnp.minimum(measures, run.best), idle, ~stops)
 
     return lax.while_loop(lambda run: run.running, step, run)

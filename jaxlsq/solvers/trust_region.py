@@ -198,7 +198,7 @@ def _either(condition: Array, a: _Point, b: _Point) -> _Point:
 
 def _is_modest(move: Array, norms: Array, point: _Point, floor: Array) -> Array:
     """A last step that is large beside its effect follows noise in a flat direction."""
-    return norm(norms * move) <= 1e-4 * point.residual + 1e6 * floor
+    return norm(norms * move) <= 1e-4 * point.residual + floor / (64 * epsilon(floor) ** 0.5)
 
 
 def _point(problem: Problem, theta: Array, tally: Tally) -> _Point:
