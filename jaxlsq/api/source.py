@@ -130,7 +130,8 @@ class Source:
     @property
     def n_dropped(self) -> Any:
         """Known once every row has been loaded."""
-        return sum(self._dropped.values())
+        counts = self._dropped.values()
+        return sum(n if isinstance(n, jax.core.Tracer) else int(n) for n in counts)
 
     def load(self, rows: slice | np.ndarray = _EVERYTHING) -> Block:
         """These rows in the working precision, with missing ones given no weight."""
