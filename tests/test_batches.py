@@ -79,6 +79,33 @@ def test_polynomials_on_calendar_years(own_x):
         np.testing.assert_allclose(fits.predict([2001.0])[at], one.predict([2001.0]), rtol=1e-10)
 
 
+def test_a_fit_that_covers_little_of_a_shared_x_places_its_own_basis():
+    x, model = np.arange(1000.0), models.polynomial(6)
+    y = np.sin(x / 5) + 0.01 * np.random.default_rng(0).normal(size=(4, len(x)))
+    y[0, 12:] = np.nan
+    fits = jaxlsq.fit_many(model, x, y)
+    for at in (0, 1):
+        assert_same(fits[at], jaxlsq.fit(model, x, y[at]))
+
+
+def test_a_large_offset_in_y_is_refined_away():
+    y, model = 1e11 + decays(8), models.polynomial(3)
+    assert_same(jaxlsq.fit_many(model, X, y)[3], jaxlsq.fit(model, X, y[3]))
+
+
+@pytest.mark.parametrize("model", [decay, models.polynomial(2)], ids=["nonlinear", "polynomial"])
+def test_residuals_are_of_the_data_as_it_was_fitted(model):
+    x, y = X * np.linspace(1, 2, 12).reshape(3, 4, 1), decays(3, 4)
+    y[1, 2, 5] = np.nan
+    weights = np.arange(len(X)) % 4
+    fits, later = (jaxlsq.fit_many(model, x, y, weights=weights) for _ in range(2))
+    one = jaxlsq.fit(model, x[1, 2], y[1, 2], weights=weights)
+    np.testing.assert_allclose(fits.residuals[1, 2], one.residuals, atol=1e-8)
+    y[0, 0, 1] += 0.01
+    with pytest.raises(InputError, match="changed since the fit"):
+        _ = later.residuals
+
+
 def test_wide_fits_over_many_chunks_finish():
     # Batched LAPACK calls from two threads deadlock if XLA's own thread pool takes part.
     random = np.random.default_rng(0)
@@ -102,6 +129,7 @@ def test_groups_of_a_table_with_a_formula():
         one = jaxlsq.fit("v ~ log(u)", table[rows], weights=weights[rows])
         assert_same(fits[name], one, 9)
         np.testing.assert_allclose(fits[name].predict(table), one.predict(table))
+        np.testing.assert_allclose(fits.residuals[rows], one.residuals)
 
 
 def test_peaks_far_apart_are_each_found_without_a_start():
@@ -112,16 +140,21 @@ def test_peaks_far_apart_are_each_found_without_a_start():
     np.testing.assert_allclose(fits.params["center"], centers, atol=0.2)
 
 
-def stacked_fit(model, y, start):
+def stacked_fit(model, y, start, lower=-np.inf):
     """The global fit as one plain problem: the shared parameter, then each data set's own."""
 
     def residuals(p):
         return np.nan_to_num(model(p[0], *p[1:].reshape(len(y), 2).T[:, :, None]) - y).ravel()
 
     tight = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15}
-    found = scipy.optimize.least_squares(residuals, start, "3-point", **tight)
-    variance = 2 * found.cost / (np.isfinite(y).sum() - len(start))
-    return found.x, np.sqrt(np.diag(np.linalg.inv(found.jac.T @ found.jac)) * variance)
+    found = scipy.optimize.least_squares(residuals, start, "3-point", (lower, np.inf), **tight)
+    free = found.x > lower + 1e-9
+    variance = 2 * found.cost / (np.isfinite(y).sum() - free.sum())
+    errors = np.full(len(start), np.nan)
+    errors[free] = np.sqrt(
+        np.diag(np.linalg.inv((found.jac.T @ found.jac)[free][:, free])) * variance
+    )
+    return found.x, errors
 
 
 @pytest.mark.parametrize("start", [[2, 1, 1], None], ids=["start", "no start"])
@@ -142,6 +175,18 @@ def test_a_shared_offset_with_a_rate_for_each():
     right = stacked_fit(lambda c, a, k: a * np.exp(-k * X) + c, y, np.ones(19))
     for found, (shared, *own) in zip((fits.values, fits.errors), right, strict=True):
         assert digits(found, np.insert(np.reshape(own, (9, 2)), 2, shared, axis=1)) >= 6
+
+
+def test_own_parameters_on_a_bound_leave_the_shared_one_to_make_up():
+    y = decays(12, rate=0.8) - 0.75
+    fits = jaxlsq.fit_many(decay, X, y, [2, 1, 1], shared="k", bounds={"c": (0, None)})
+    lower = np.array([-np.inf] + [-np.inf, 0] * 12)
+    right = stacked_fit(lambda k, a, c: a * np.exp(-k * X) + c, y, np.ones(25), lower)
+    assert fits.converged.all()
+    assert 0 < (fits.params["c"] == 0).sum() < 12
+    for found, (shared, *own) in zip((fits.values, fits.errors), right, strict=True):
+        expected = np.insert(np.reshape(own, (12, 2)), 1, shared, axis=1)
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-8)
 
 
 def test_an_empty_data_set_leaves_a_global_fit_alone():

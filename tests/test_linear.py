@@ -209,3 +209,10 @@ def test_lstsq_matches_numpy(rows, columns, rank, kind, method):
     np.testing.assert_allclose(found.rss, np.sum(np.abs(b - a @ expected) ** 2, axis=0), atol=1e-20)
     np.testing.assert_allclose(found.singular_values, singular, atol=1e-11)
     assert found.rank == rank
+
+
+def test_a_noisy_right_hand_side_does_not_hide_a_precise_one():
+    random = np.random.default_rng(0)
+    a = random.normal(size=(1500, 10))
+    b = a @ random.normal(size=(10, 2)) + random.normal(size=(1500, 2)) * [1, 1e-8]
+    np.testing.assert_allclose(jaxlsq.lstsq(a, b).rss, np.linalg.lstsq(a, b)[1], rtol=1e-6)

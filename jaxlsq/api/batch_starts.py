@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlsq.api.one_fit import OneStart, Outcome
+from jaxlsq.api.one_fit import OneStart
 from jaxlsq.api.stacks import Stack
 from jaxlsq.api.stages import Batch, sizes
 from jaxlsq.api.starting import Starting
@@ -59,7 +59,7 @@ def pilots(count: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(count, min(count, _PILOTS), replace=False))
 
 
-def solve_from_starts(stack: Stack) -> Outcome:
+def solve_from_starts(stack: Stack) -> Batch:
     starts, waiting = Starts(stack), np.arange(stack.count)
     batch = Batch(stack.job, stack.common, starts.own, stack.count, fresh=True)
     plain = stack.job.problem.form.loss.name in ("squared", "poisson")
@@ -68,7 +68,7 @@ def solve_from_starts(stack: Stack) -> Outcome:
     if len(waiting):
         starts.find(waiting)
         batch.solve(waiting)
-    return batch.outcome
+    return batch
 
 
 def _unsolved_from_pilots(starts: Starts, batch: Batch) -> np.ndarray:

@@ -1,6 +1,7 @@
 """`fit_many`: one model on many data sets."""
 
 import dataclasses
+import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxlsq.api.arrays import as_predictors
+from jaxlsq.api.batch_residuals import batch_residuals
 from jaxlsq.api.batch_starts import solve_from_starts
 from jaxlsq.api.job import Job
 from jaxlsq.api.one_fit import Common
@@ -15,7 +17,7 @@ from jaxlsq.api.options import Options
 from jaxlsq.api.pooling import solve_pooled
 from jaxlsq.api.result import Description, Fit
 from jaxlsq.api.stacks import Groups, Stack
-from jaxlsq.api.stages import Batch, method_of
+from jaxlsq.api.stages import Batch
 from jaxlsq.errors import InputError
 from jaxlsq.execution.batched import as_slice
 from jaxlsq.execution.precision import is_traced, working_precision
@@ -73,14 +75,21 @@ def fit_many(
             Prepared(model), x, y, start, settings, dtype, batch_axes, per_fit, not shared
         )
         shared = [shared] if isinstance(shared, str) else shared
-        method = "trust_region" if shared else method_of(stack.job)
-        outcome = solve_pooled(stack, shared) if shared else solve_from_starts(stack)
+        if shared:
+            outcome, method = solve_pooled(stack, shared), "trust_region"
+        else:
+            batch = solve_from_starts(stack)
+            outcome, method = batch.outcome, batch.method
     estimate, dropped, own = jax.tree.map(lambda a: a.reshape(stack.shape + a.shape[1:]), outcome)
     job, keys = stack.job, None
     description = dataclasses.replace(Description.of(job, settings, method), model=model)
     if groups is not None:
         dropped, keys = dropped - groups.padding, tuple(groups.labels.tolist())
-    return Fit(description, estimate, job.problem._replace(**own), dropped, groups=keys)
+    problem, residuals = (
+        job.problem._replace(**own),
+        functools.partial(batch_residuals, stack, groups),
+    )
+    return Fit(description, estimate, problem, dropped, groups=keys, find_residuals=residuals)
 
 
 def refit(

@@ -30,6 +30,8 @@ def for_each_fit(function: Callable[..., Any], fit: "Fit", *args: Any) -> Any:
 
 def for_each_row(function: Callable[..., Any], fit: "Fit", point: Point, x: Any) -> Any:
     """`function(problem, point, x)` on a prepared x. The fit's axes come after that of the rows."""
+    if not math.prod(fit.shape):
+        raise InputError("No fits were selected, so there is nothing to predict from.")
     first = point.theta[(0,) * len(fit.shape)]
     problem = _for_evaluation(fit.problem)
     return on_rows(_OnRows(function, fit.shape), fit.description.reading, problem, first, x, point)

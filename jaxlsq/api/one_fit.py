@@ -39,19 +39,24 @@ class Outcome(NamedTuple):
 def assembled(common: Common, own: dict[str, Any], fresh: bool = True) -> tuple[Problem, Block]:
     """One fit's problem and rows. `fresh` is for new data, which places its own basis."""
     problem = common.problem._replace(**{n: own[n] for n in ("fixed", "bounds") if n in own})
-    block = _raw(common, own)
+    block = raw_rows(common, own)
     if not common.clean:
         block = screened(block, missing_rows(block), not problem.form.rowwise)
-    if fresh and problem.form.basis is not None and "x" in own:
+    if fresh and _places_basis(common, own):
         problem = problem._replace(domain=problem.form.basis.domain(block.x))
     return problem, block
 
 
+def _places_basis(common: Common, own: dict[str, Any]) -> bool:
+    """Missing rows may leave a fit only a small part of a shared x."""
+    return common.problem.form.basis is not None and ("x" in own or not common.clean)
+
+
 def rows_dropped(common: Common, own: dict[str, Any]) -> Array:
-    return jnp.asarray(0) if common.clean else jnp.sum(missing_rows(_raw(common, own)))
+    return jnp.asarray(0) if common.clean else jnp.sum(missing_rows(raw_rows(common, own)))
 
 
-def _raw(common: Common, own: dict[str, Any]) -> Block:
+def raw_rows(common: Common, own: dict[str, Any]) -> Block:
     return common.block._replace(**{n: own[n] for n in Block._fields if n in own})
 
 
@@ -76,11 +81,11 @@ class OneFit:
 
         A state of zeros stands for the start.
         """
-        problem, block = assembled(common, own, self.fresh)
+        problem, block = assembled(common, own, self.fresh and not self.shares_design)
         rows, state = Resident(block, None, self.block_size), own.get("state")
         theta = problem.clip(own["theta"])
         if self.shares_design:
-            rows, shared = Resident.whole(_raw(common, own)), SharedDesign(*problem)
+            rows, shared = Resident.whole(raw_rows(common, own)), SharedDesign(*problem)
             found = self.fitting(rows, shared, jnp.zeros(theta.shape, theta.dtype))
         elif state is None:
             found = self.fitting(rows, problem, theta)
@@ -95,7 +100,7 @@ class OneFit:
             solution = solution._replace(status=status)
             found = estimate(rows, problem, solution, self.fitting.conventions)
         own_fields = ["fixed"] * ("fixed" in own)
-        own_fields += ["domain"] * (problem.domain is not common.problem.domain)
+        own_fields += ["domain"] * (self.fresh and _places_basis(common, own))
         placed = {name: getattr(problem, name) for name in own_fields}
         if self.fresh:
             found = flagged(found, len(theta) if problem.ridge is None else 1)

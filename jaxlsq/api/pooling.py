@@ -23,7 +23,7 @@ from jaxlsq.execution.packed import Packed
 from jaxlsq.execution.plan import Batching
 from jaxlsq.execution.resident import Resident
 from jaxlsq.inference.estimate import Conventions, estimate
-from jaxlsq.linalg.dense import matvec, norm
+from jaxlsq.linalg.dense import norm
 from jaxlsq.linalg.inverse import invert
 from jaxlsq.linalg.triangle import Route
 from jaxlsq.problem.block import Block
@@ -49,14 +49,11 @@ def solve_pooled(stack: Stack, shared: Collection[str]) -> Outcome:
     width, steps = sizes(job, count).width, job.options.max_steps or DEFAULT_STEPS
     size = width << ((count - 1) // width).bit_length()
     own = jax.tree.map(lambda leaf: padded(np.asarray(leaf), size, width), own)
+    batching, call = Batching(width, size), compiled(_Global.__call__, one_core=True)
     for route in (Route.NORMAL, Route.SVD):
         solver = TrustRegion(route, steps, job.options.tolerance, keeps_history=False)
-        program = _Global(
-            solver, frozenset(shared), job.conventions.weighted, Batching(width, size)
-        )
-        found = compiled(_Global.__call__, one_core=True)(
-            program, stack.common, own, np.int32(count)
-        )
+        program = _Global(solver, frozenset(shared), job.conventions.weighted, batching)
+        found = call(program, stack.common, own, np.int32(count))
         result, dropped, shared_rank = first(found, count).unpacked()
         if is_final(result, solver).all() and np.isfinite(result.cost).all():
             break
@@ -107,11 +104,8 @@ class _Global:
     def __call__(self, common: Common, own: dict[str, Any], count: Array) -> Packed:
         def prepared(own: dict[str, Any]) -> tuple[tuple[Block, Array], Array, Array]:
             block = Resident.whole(assembled(common, own)[1]).block(0)
-            return (
-                (block, own["theta"]),
-                jnp.sqrt(moments(block).squares),
-                rows_dropped(common, own),
-            )
+            size = jnp.sqrt(moments(block).squares)
+            return (block, own["theta"]), size, rows_dropped(common, own)
 
         members, norms, dropped = jax.vmap(prepared)(own)
         pooled = Pooled.of(common.problem, self.shared)
@@ -129,11 +123,11 @@ class _Global:
         whole, places = pooled.constants[0], pooled.places
         theta, cost, triangle = pooled.member(block, start, outer.theta, route)
         own = len(theta) - len(outer.theta)
+        held = jnp.concatenate([pooled.held(theta, triangle), outer.held])
+        triangle = pooled.without_held(theta, triangle)
         # All the data sets together inform the shared parameters' corner of the triangle.
         factor = triangle.factor.at[own:, own:].set(outer.inverse.factor)
         projection = triangle.projection[:, 0].at[own:].set(0)
-        pressed = whole.pressed(theta, matvec(factor.T, projection)[places])
-        held = jnp.concatenate([pressed[~pooled.is_shared], outer.held])
         inverse = invert(factor, projection, route, None if whole.bounds is None else held)
         inverse = inverse._replace(
             root=inverse.root[places],

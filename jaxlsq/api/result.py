@@ -79,6 +79,7 @@ class Fit:
     n_dropped: Any
     kept: Kept | None = None  # the data, which does not pass through a JAX transformation
     groups: Any = None  # of fits made group by group, a tuple with the key of each
+    find_residuals: Any = None  # of many fits, which keep their data in another way
 
     rss = _scalar("rss", "The weighted sum of squared residuals, without any penalty.")
     cost = _scalar("cost", "What was minimised: the loss summed over the rows, plus any penalty.")
@@ -230,6 +231,8 @@ class Fit:
     def residuals(self) -> Any:
         """y minus the prediction, for every row; NaN where a row is missing."""
         with self.precision():
+            if self.find_residuals is not None:
+                return self.find_residuals(self)
             source = self.job().source
             return source.y - self.predict_encoded(source.x)
 
@@ -313,8 +316,8 @@ class Fit:
         """What was fitted: the data, the options and the rows."""
         if self.kept is None:
             raise InputError(
-                "This fit holds no data: it was loaded, or passed through a JAX transformation. "
-                "Compute y - fit.predict(x) yourself."
+                "This fit holds no data of its own: it was loaded, streamed, made as one of many, "
+                "or passed through a JAX transformation. Compute y - fit.predict(x) yourself."
             )
         with self.precision():
             return self.kept.job

@@ -248,3 +248,6 @@ class Groups:
         table = np.full(shape, np.nan, np.result_type(values, float))
         table[self._member, self._position] = values
         return table
+
+    def unstacked(self, table: np.ndarray) -> np.ndarray:
+        return table[self._member, self._position]

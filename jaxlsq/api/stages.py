@@ -16,7 +16,7 @@ from jaxlsq.api.job import Job
 from jaxlsq.api.one_fit import Common, OneFit, Outcome, state_width
 from jaxlsq.api.optimizers import descent_for
 from jaxlsq.api.options import CLOSED_FORMS
-from jaxlsq.api.strategy import Fitting, has_closed_form, require_linear
+from jaxlsq.api.strategy import Fitting, gram_limit, has_closed_form, require_linear
 from jaxlsq.execution.batched import Each, Own, as_slice, in_chunks
 from jaxlsq.execution.packed import Packed
 from jaxlsq.execution.plan import Batching, batching
@@ -36,7 +36,7 @@ def sizes(job: Job, count: int, lockstep: bool = True) -> Batching:
     return batching(count, job.source.count * job.outputs * (len(job.start) + 1), lockstep)
 
 
-def method_of(job: Job) -> str:
+def _method_of(job: Job) -> str:
     options = job.options
     if options.descends:
         return "gradient"
@@ -59,17 +59,21 @@ class Batch:
     def outcome(self) -> Outcome:
         return self._results.unpacked()
 
+    @property
+    def method(self) -> str:
+        """Of the first stage, which settles most fits."""
+        solver = next(self._stages())[0].fitting.solver
+        return solver.route.value if isinstance(solver, ClosedForm) else _method_of(self.job)
+
     def solve(self, indices: np.ndarray | None = None) -> Outcome:
         """Fit these, or all, and keep the others' results."""
         waiting, own = np.arange(self.count) if indices is None else indices, self.own
         for program, lockstep in self._stages():
-            each, solver = (
-                Each(program, sizes(self.job, self.count, lockstep)),
-                program.fitting.solver,
-            )
+            each = Each(program, sizes(self.job, self.count, lockstep))
+            solver = program.fitting.solver
             iterates = isinstance(solver, TrustRegion)
             if lockstep and iterates and not self._rescales:
-                self._in_rounds(each, waiting)
+                self._in_rounds(each, state_width(solver, len(self.job.start)), waiting)
             else:
                 for _ in self._run(each, own, waiting):
                     pass
@@ -87,7 +91,7 @@ class Batch:
     def _stages(self) -> Iterator[tuple[OneFit, bool]]:
         """Each program, and whether it runs in lockstep."""
         job, options, problem = self.job, self.job.options, self.job.problem
-        rows, method = job.source.count, method_of(job)
+        rows, method = job.source.count, _method_of(job)
         whole = problem.noise is not None or not problem.form.rowwise
 
         def program(solver: Any, shares_design: bool = False) -> OneFit:
@@ -129,9 +133,7 @@ class Batch:
             self._results.values[as_slice(chosen)] = outcome.values
             yield chosen, *state
 
-    def _in_rounds(self, each: Each, indices: np.ndarray) -> None:
-        width = state_width(each.program.fitting.solver, len(self.job.start))  # type: ignore[attr-defined]
-
+    def _in_rounds(self, each: Each, width: int, indices: np.ndarray) -> None:
         def from_start(chosen: np.ndarray) -> Any:
             return self.own(chosen) | {"state": np.zeros((len(chosen), width), self.job.dtype)}
 
@@ -162,8 +164,11 @@ def _unfinished(chosen: np.ndarray, state: Packed) -> tuple[np.ndarray, np.ndarr
 
 def is_final(estimate: Estimate, solver: Any) -> np.ndarray:
     """Whether a safer route would have nothing to add."""
-    closed_by_gram = isinstance(solver, ClosedForm) and solver.route is Route.NORMAL
-    largest_condition = np.finfo(estimate.theta.dtype).eps ** (-0.18 if closed_by_gram else -0.25)
-    status = estimate.status
-    sound = (status == Status.CONVERGED) & (estimate.condition < largest_condition)
+    status, eps = estimate.status, np.finfo(estimate.theta.dtype).eps
+    sound = (status == Status.CONVERGED) & (estimate.condition < eps**-0.25)
+    if isinstance(solver, ClosedForm):
+        # A large offset in y leaves rounding errors that only refinement takes out.
+        sound &= ~(estimate.floor**2 * (1 - estimate.r_squared) > eps**1.2 * estimate.rss)
+        if solver.route is Route.NORMAL:
+            sound &= estimate.condition < gram_limit(estimate.theta)
     return sound | (status == Status.TOO_FEW_ROWS) | (status == Status.OUT_OF_STEPS)

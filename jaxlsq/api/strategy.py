@@ -142,7 +142,7 @@ def closed_form(
             result = attempt(solver, theta, rows)
             if _suits_gram(result):
                 return result, "normal"
-            if not result.condition < _gram_limit(zeros):
+            if not result.condition < gram_limit(zeros):
                 break
             theta = result.theta
     if method != "svd" and not large and not is_traced():
@@ -185,10 +185,10 @@ def _rows_like(rows: Any, sample: Block) -> Any:
 
 
 def _suits_gram(result: Any) -> bool:
-    return int(result.status) == Status.CONVERGED and result.condition < _gram_limit(result.theta)
+    return int(result.status) == Status.CONVERGED and result.condition < gram_limit(result.theta)
 
 
-def _gram_limit(like: Any) -> float:
+def gram_limit(like: Any) -> float:
     """Squaring the condition number must leave two thirds of the digits."""
     return np.finfo(like.dtype).eps ** -0.18
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxlsq.api.fitting import announce
 from jaxlsq.api.options import Options
 from jaxlsq.api.result import Description, Fit
-from jaxlsq.api.strategy import has_closed_form, solve
+from jaxlsq.api.strategy import gram_limit, has_closed_form, solve
 from jaxlsq.api.stream_source import Stream
 from jaxlsq.errors import InputError
 from jaxlsq.execution.precision import is_traced, working_precision
@@ -46,7 +46,7 @@ def fit_stream(
         placed = job.problem.domain
         estimate, method = solve(job)
         # A basis placed on the first chunk may suit the whole of the data badly.
-        if placed is not None and not estimate.condition < np.finfo(dtype).eps ** -0.18:
+        if placed is not None and not estimate.condition < gram_limit(estimate.theta):
             job.problem = job.problem._replace(domain=stream.domain())
             if not np.array_equal(placed, job.problem.domain):
                 estimate, method = solve(job)

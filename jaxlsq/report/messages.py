@@ -23,7 +23,7 @@ def status_message(fit: "Fit") -> str:
             f"{n} {Status(code).name.lower().replace('_', ' ')}"
             for code, n in zip(codes, counts, strict=True)
         ]
-        return f"Of {statuses.size} fits: {', '.join(parts)}."
+        return f"Of {statuses.size} fits: {', '.join(parts)}." if parts else "There are no fits."
     status, descends = Status(int(statuses)), fit.method == "gradient"
     match status:
         case Status.CONVERGED if fit.method in ("gradient", "trust_region"):

@@ -15,7 +15,7 @@ from jax import Array
 from jaxlsq.linalg import twofold
 from jaxlsq.linalg.dense import epsilon, matmul, norm
 from jaxlsq.linalg.inverse import Inverse, invert, trustworthy
-from jaxlsq.linalg.triangle import Route
+from jaxlsq.linalg.triangle import Route, column_norms
 from jaxlsq.linalg.twofold import Twofold
 from jaxlsq.problem.block import Block
 from jaxlsq.problem.compensated import compensated
@@ -90,11 +90,14 @@ def _solved(problem: Any, theta: Array, tally: Tally, sums: Moments, solver: Clo
         cost += jnp.sum((triangle.projection - reached) ** 2, axis=0)
 
     eps, kappa = epsilon(theta), inverse.condition
-    floor = rounding_floor(sums, inverse.norms, theta)
-    residual, moved = jnp.sqrt(jnp.sum(cost)), norm(inverse.explained) * (route is Route.NORMAL)
+    # For each right-hand side apart, or a noisy one would hide the needs of a precise one.
+    squares = sums.spread + sums.weight * sums.mean**2
+    terms = column_norms(inverse.norms[:, None] * theta.reshape(size, -1))
+    floor = eps * (jnp.sqrt(squares.reshape(len(cost), -1).sum(axis=1)) + terms)
+    residual, moved = jnp.sqrt(cost), column_norms(inverse.explained) * (route is Route.NORMAL)
     error = eps * kappa * (1 + kappa * (residual + moved) * eps / floor)
     cost_error = eps * kappa * (moved / (residual + floor)) ** 2
-    wanted = (jnp.maximum(error, cost_error) > eps**0.7) | (
+    wanted = jnp.any(jnp.maximum(error, cost_error) > eps**0.7) | (
         jnp.max(sums.count) * theta.size <= ALWAYS_REFINED
     )
     return _State(
@@ -102,7 +105,7 @@ def _solved(problem: Any, theta: Array, tally: Tally, sums: Moments, solver: Clo
         cost=cost.reshape(theta.shape[1:]),
         inverse=inverse,
         moments=sums,
-        correction=jnp.full_like(floor, jnp.inf),
+        correction=jnp.full_like(kappa, jnp.inf),
         steps=jnp.int32(1),
         running=wanted & trustworthy(inverse, route),
     )

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlsq.linalg.dense import in_lockstep, matmul
+from jaxlsq.linalg.dense import in_lockstep, matmul, matvec
 from jaxlsq.linalg.inverse import invert
-from jaxlsq.linalg.triangle import Route, Triangle, reduce_columns
+from jaxlsq.linalg.triangle import Route, Triangle, damped, reduce_columns
 from jaxlsq.problem.block import Block
 from jaxlsq.problem.problem import Problem, Tally
 from jaxlsq.solvers.projection import project
@@ -41,7 +41,8 @@ class Pooled(Problem):
         own = int((~self.is_shared).sum())
 
         def remaining(member: tuple[Block, Array]) -> tuple[Array, Array]:
-            _, cost, (factor, projection, leftover) = self.member(*member, theta, route)
+            found, cost, triangle = self.member(*member, theta, route)
+            factor, projection, leftover = self.without_held(found, triangle)
             rest = jnp.concatenate([factor[:, own:], projection], axis=1)
             rows = [rest[own:], jnp.pad(jnp.sqrt(leftover), (len(theta), 0))[None]]
             if route is Route.SVD:
@@ -75,6 +76,21 @@ class Pooled(Problem):
         shared_last = sorted(leaves, key=self.form.layout.free_leaves.__contains__)
         tally = whole.tally(block, theta, route, shared_last)
         return theta, tally.cost, tally.reduced.triangle(len(theta))
+
+    def held(self, theta: Array, triangle: Triangle) -> Array:
+        """Those of a member's own parameters that press against a bound."""
+        downhill = matvec(triangle.factor.T, triangle.projection[:, 0])[self.places]
+        return self.constants[0].pressed(theta, downhill)[~self.is_shared]
+
+    def without_held(self, theta: Array, triangle: Triangle) -> Triangle:
+        """A parameter on its bound cannot make up for a change in the shared ones."""
+        if self.constants[0].bounds is None:
+            return triangle
+        held = jnp.pad(self.held(theta, triangle), (0, int(self.is_shared.sum())))
+        before = triangle.projection[:, 0]
+        factor, after = damped(triangle.factor * ~held, before, held.astype(before.dtype))
+        lost = jnp.maximum(jnp.sum(before**2) - jnp.sum(after**2), 0)
+        return Triangle(factor, after[:, None], triangle.leftover + lost)
 
     def joined(self, own: Array, shared: Array) -> Array:
         return jnp.concatenate([own, shared])[self.places]
