@@ -7,16 +7,16 @@ from jaxlsq.errors import FitError, FitWarning, InputError
 
 if TYPE_CHECKING:
     from jaxlsq import models
-    from jaxlsq.api.batches import fit_many
     from jaxlsq.api.comparison import Comparison, compare
     from jaxlsq.api.fitting import fit
+    from jaxlsq.api.many.batches import fit_many
     from jaxlsq.api.matrices import lstsq
     from jaxlsq.api.recursive import Recursive
     from jaxlsq.api.residual_functions import least_squares
-    from jaxlsq.api.result import Fit
-    from jaxlsq.api.saving import load
+    from jaxlsq.api.results.result import Fit
     from jaxlsq.api.scipy_adapter import curve_fit
-    from jaxlsq.api.selection import Selection, select
+    from jaxlsq.api.selecting.selection import Selection, select
+    from jaxlsq.api.storage.saving import load
     from jaxlsq.api.streams import fit_stream
     from jaxlsq.api.summary_line import line_from_statistics
     from jaxlsq.experiments.tables import read_table
@@ -27,19 +27,19 @@ __version__ = "0.1.0"
 # Imported on first use, so that the command line can answer --help without loading JAX.
 _HOMES = {
     "Comparison": "api.comparison",
-    "Fit": "api.result",
+    "Fit": "api.results.result",
     "Recursive": "api.recursive",
-    "Selection": "api.selection",
-    "select": "api.selection",
+    "Selection": "api.selecting.selection",
+    "select": "api.selecting.selection",
     "Status": "solvers.solution",
     "compare": "api.comparison",
     "curve_fit": "api.scipy_adapter",
     "fit": "api.fitting",
-    "fit_many": "api.batches",
+    "fit_many": "api.many.batches",
     "fit_stream": "api.streams",
     "least_squares": "api.residual_functions",
     "line_from_statistics": "api.summary_line",
-    "load": "api.saving",
+    "load": "api.storage.saving",
     "lstsq": "api.matrices",
     "read_table": "experiments.tables",
 }

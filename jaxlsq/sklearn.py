@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxlsq.api import saving
 from jaxlsq.api.fitting import fit_with
-from jaxlsq.api.options import Options
+from jaxlsq.api.inputs.options import Options
+from jaxlsq.api.storage import saving
 from jaxlsq.errors import InputError
 from jaxlsq.models import as_model, linear
 from jaxlsq.models.expression import Expression

@@ -145,7 +145,8 @@ def combinations():
     pairs = {
         case: set(itertools.combinations(case, 2)) for case in everything if not refusal(*case)
     }
-    seen = set()
+    chosen.append(("gradient", "in_memory", "float32", "jit"))  # optax mixes precisions here
+    seen = set(itertools.combinations(chosen[-1], 2))
     while new := pairs[(best := max(pairs, key=lambda case: len(pairs[case] - seen)))] - seen:
         chosen.append(best)
         seen |= new

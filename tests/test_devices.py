@@ -79,7 +79,7 @@ def as_on_a_gpu(monkeypatch):
 
     def switch():
         monkeypatch.setattr(plan, "is_accelerated", lambda: True)
-        monkeypatch.setattr("jaxlsq.api.arrays._on_host", lambda array: False)
+        monkeypatch.setattr("jaxlsq.api.inputs.arrays._on_host", lambda array: False)
 
     return switch
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import jaxlsq
 from jaxlsq import InputError, models
-from jaxlsq.api import saving
+from jaxlsq.api.storage import saving
 from jaxlsq.inference.estimate import Estimate
 
 FIXTURE = Path(__file__).parent / "data" / "fit_format_1.json"

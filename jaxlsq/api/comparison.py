@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from jaxlsq.api.fitting import result_of
-from jaxlsq.api.job import Job
-from jaxlsq.api.options import CLOSED_FORMS, DESCENT_ONLY, Options
-from jaxlsq.api.result import Fit
+from jaxlsq.api.inputs.job import Job
+from jaxlsq.api.inputs.options import CLOSED_FORMS, DESCENT_ONLY, Options
+from jaxlsq.api.results.result import Fit
 from jaxlsq.api.strategy import has_closed_form, solve
 from jaxlsq.errors import InputError
 from jaxlsq.execution.precision import is_traced, working_precision

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlsq.api.arrays import leaf_names
-from jaxlsq.api.evaluation import predict
-from jaxlsq.api.job import Job
+from jaxlsq.api.inputs.arrays import leaf_names
+from jaxlsq.api.inputs.job import Job
+from jaxlsq.api.results.evaluation import predict
 from jaxlsq.api.strategy import too_few_rows
 from jaxlsq.errors import InputError
 from jaxlsq.inference.estimate import Estimate

@@ -4,10 +4,10 @@ import warnings
 from typing import Any
 
 from jaxlsq.api.diagnosis import precision_notes, refuse_hopeless
-from jaxlsq.api.job import Job
-from jaxlsq.api.kept import Kept
-from jaxlsq.api.options import Options
-from jaxlsq.api.result import Description, Fit
+from jaxlsq.api.inputs.job import Job
+from jaxlsq.api.inputs.options import Options
+from jaxlsq.api.results.kept import Kept
+from jaxlsq.api.results.result import Description, Fit
 from jaxlsq.api.strategy import solve
 from jaxlsq.errors import FitError, FitWarning
 from jaxlsq.execution.precision import working_precision

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlsq.api.arrays import as_array, floating
-from jaxlsq.api.job import rows_of
-from jaxlsq.api.options import CLOSED_FORMS
-from jaxlsq.api.source import Source
+from jaxlsq.api.inputs.arrays import as_array, floating
+from jaxlsq.api.inputs.job import rows_of
+from jaxlsq.api.inputs.options import CLOSED_FORMS
+from jaxlsq.api.inputs.source import Source
+from jaxlsq.api.inputs.values import choices
 from jaxlsq.api.strategy import closed_form
-from jaxlsq.api.values import choices
 from jaxlsq.errors import FitError, InputError
 from jaxlsq.execution.plan import plan
 from jaxlsq.execution.precision import is_traced, working_precision

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlsq.api.arrays import as_array, as_predictors
-from jaxlsq.api.evaluation import prepared
 from jaxlsq.api.fitting import announce
-from jaxlsq.api.job import Job, rows_of
-from jaxlsq.api.options import Options
-from jaxlsq.api.result import Description, Fit
-from jaxlsq.api.source import Source
+from jaxlsq.api.inputs.arrays import as_array, as_predictors
+from jaxlsq.api.inputs.job import Job, rows_of
+from jaxlsq.api.inputs.options import Options
+from jaxlsq.api.inputs.source import Source
+from jaxlsq.api.results.evaluation import prepared
+from jaxlsq.api.results.result import Description, Fit
 from jaxlsq.errors import InputError
 from jaxlsq.execution.plan import plan
 from jaxlsq.execution.precision import is_traced, working_precision
@@ -140,7 +140,7 @@ class Recursive:
 
     def save(self, path: Any) -> None:
         """Write the state as JSON, for `Recursive.load`."""
-        from jaxlsq.api import files, saved_values
+        from jaxlsq.api.storage import files, saved_values
 
         setup, array = self._setup, saved_values.encode_array
         if self._memory is None:
@@ -163,7 +163,7 @@ class Recursive:
     @staticmethod
     def load(path: Any, model: Any = None) -> "Recursive":
         """Resume from a file. Pass the model again if it is, or includes, a function."""
-        from jaxlsq.api import saved_values
+        from jaxlsq.api.storage import saved_values
 
         try:
             with open(path, "rb") as file:

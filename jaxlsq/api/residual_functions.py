@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlsq.api.fitting import fit_with
-from jaxlsq.api.options import Options
-from jaxlsq.api.reading import traced_once
-from jaxlsq.api.result import Fit
-from jaxlsq.api.values import Given
+from jaxlsq.api.inputs.options import Options
+from jaxlsq.api.inputs.reading import traced_once
+from jaxlsq.api.inputs.values import Given
+from jaxlsq.api.results.result import Fit
 from jaxlsq.errors import InputError
 from jaxlsq.execution.precision import working_precision
 from jaxlsq.models.base import Binding, Context, Model

@@ -9,10 +9,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlsq.api.arrays import as_array
 from jaxlsq.api.fitting import fit_with
-from jaxlsq.api.options import Options
-from jaxlsq.api.result import Fit
+from jaxlsq.api.inputs.arrays import as_array
+from jaxlsq.api.inputs.options import Options
+from jaxlsq.api.results.result import Fit
 from jaxlsq.errors import FitError, InputError
 from jaxlsq.execution.run import run
 from jaxlsq.linalg.triangle import Route

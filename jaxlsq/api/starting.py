@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlsq.api.job import Job
+from jaxlsq.api.inputs.job import Job
 from jaxlsq.execution.resident import Resident
 from jaxlsq.execution.run import run
 from jaxlsq.linalg import twofold

@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlsq.api.correlation import restricted_likelihood_rho
-from jaxlsq.api.job import Job
-from jaxlsq.api.optimizers import descent_for
-from jaxlsq.api.options import CLOSED_FORMS
-from jaxlsq.api.source import Source
+from jaxlsq.api.inputs.correlation import restricted_likelihood_rho
+from jaxlsq.api.inputs.job import Job
+from jaxlsq.api.inputs.optimizers import descent_for
+from jaxlsq.api.inputs.options import CLOSED_FORMS
+from jaxlsq.api.inputs.source import Source
 from jaxlsq.api.starting import displaced, searched, starting_point
 from jaxlsq.errors import InputError
 from jaxlsq.execution import plan

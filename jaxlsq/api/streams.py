@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxlsq.api.fitting import announce
-from jaxlsq.api.options import Options
-from jaxlsq.api.result import Description, Fit
+from jaxlsq.api.inputs.options import Options
+from jaxlsq.api.inputs.stream_source import Stream
+from jaxlsq.api.results.result import Description, Fit
 from jaxlsq.api.strategy import gram_limit, has_closed_form, solve
-from jaxlsq.api.stream_source import Stream
 from jaxlsq.errors import InputError
 from jaxlsq.execution.precision import is_traced, working_precision
 from jaxlsq.solvers.solution import Status

@@ -7,8 +7,8 @@ import numbers
 import numpy as np
 
 from jaxlsq.api.fitting import fit
-from jaxlsq.api.result import Fit
-from jaxlsq.api.sandwich import with_root
+from jaxlsq.api.results.result import Fit
+from jaxlsq.api.results.sandwich import with_root
 from jaxlsq.errors import InputError
 from jaxlsq.models import polynomial
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import jaxlsq
 from jaxlsq.api.comparison import Comparison
-from jaxlsq.api.files import write_atomically
-from jaxlsq.api.options import DESCENT_ONLY
-from jaxlsq.api.result import Fit
-from jaxlsq.api.saved_values import is_formula
-from jaxlsq.api.saving import save
+from jaxlsq.api.inputs.options import DESCENT_ONLY
+from jaxlsq.api.results.result import Fit
+from jaxlsq.api.storage.files import write_atomically
+from jaxlsq.api.storage.saved_values import is_formula
+from jaxlsq.api.storage.saving import save
 from jaxlsq.cli import flags
 from jaxlsq.cli.output import check_target, show, tell
 from jaxlsq.errors import InputError

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlsq.api.result import Fit
-from jaxlsq.api.saved_values import is_formula
-from jaxlsq.api.saving import read_document, restore
+from jaxlsq.api.results.result import Fit
+from jaxlsq.api.storage.saved_values import is_formula
+from jaxlsq.api.storage.saving import read_document, restore
 from jaxlsq.cli import flags
 from jaxlsq.cli.fitting import naming_flags, noise_key
 from jaxlsq.cli.output import tell

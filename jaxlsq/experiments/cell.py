@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from jaxlsq.api.comparison import Comparison
-from jaxlsq.api.result import Fit
-from jaxlsq.api.saved_values import is_formula
-from jaxlsq.api.saving import save
+from jaxlsq.api.results.result import Fit
+from jaxlsq.api.storage.saved_values import is_formula
+from jaxlsq.api.storage.saving import save
 from jaxlsq.errors import FitWarning, InputError
 from jaxlsq.experiments import figures, fitting, records
 from jaxlsq.experiments.config import Cell

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlsq.api.saved_values import is_formula
+from jaxlsq.api.storage.saved_values import is_formula
 from jaxlsq.errors import InputError
 from jaxlsq.experiments.tables.table import Key, Table, resolve
 from jaxlsq.models.base import Combined, Model

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxlsq.api.comparison import Comparison
-from jaxlsq.api.result import Fit
+from jaxlsq.api.results.result import Fit
 from jaxlsq.experiments import fitting, results
 from jaxlsq.experiments.dataset import Dataset, Roles
 from jaxlsq.experiments.records import METRICS

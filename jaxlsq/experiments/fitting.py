@@ -6,8 +6,8 @@ import numpy as np
 
 import jaxlsq
 from jaxlsq.api.comparison import Comparison
-from jaxlsq.api.options import Options
-from jaxlsq.api.result import Fit
+from jaxlsq.api.inputs.options import Options
+from jaxlsq.api.results.result import Fit
 from jaxlsq.errors import InputError
 from jaxlsq.experiments.dataset import Dataset
 from jaxlsq.experiments.records import fit_record

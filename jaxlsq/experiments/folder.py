@@ -8,7 +8,7 @@ from typing import Any
 
 import filelock
 
-from jaxlsq.api.files import DRAFT, write_atomically
+from jaxlsq.api.storage.files import DRAFT, write_atomically
 from jaxlsq.errors import InputError
 
 _MANIFEST = "run.json"

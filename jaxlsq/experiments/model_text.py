@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxlsq import models
-from jaxlsq.api.values import choices
+from jaxlsq.api.inputs.values import choices
 from jaxlsq.errors import InputError
 from jaxlsq.models.expression import LONGEST
 

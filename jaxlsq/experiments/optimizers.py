@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from jaxlsq.api.values import choices
+from jaxlsq.api.inputs.values import choices
 from jaxlsq.errors import InputError
 
 

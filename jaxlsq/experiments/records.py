@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxlsq.api.comparison import Comparison
-from jaxlsq.api.result import Fit
+from jaxlsq.api.results.result import Fit
 
 # Each metric's heading in a table, and its label on an axis.
 METRICS = {

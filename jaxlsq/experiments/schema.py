@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
-from jaxlsq.api.options import METHODS
-from jaxlsq.api.values import choices
+from jaxlsq.api.inputs.options import METHODS
+from jaxlsq.api.inputs.values import choices
 from jaxlsq.experiments.records import METRICS
 from jaxlsq.experiments.tables import ReadOptions
 from jaxlsq.problem.losses import LOSSES

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxlsq.api.saved_values import is_formula
+from jaxlsq.api.storage.saved_values import is_formula
 from jaxlsq.errors import InputError
 from jaxlsq.execution.precision import working_precision
 from jaxlsq.experiments.schema import Synthetic

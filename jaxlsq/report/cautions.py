@@ -8,8 +8,8 @@ import numpy as np
 from jaxlsq.report.messages import undetermined_note
 
 if TYPE_CHECKING:
-    from jaxlsq.api.influence import Influence
-    from jaxlsq.api.result import Fit
+    from jaxlsq.api.results.influence import Influence
+    from jaxlsq.api.results.result import Fit
 
 _MOST_ROWS = 5
 

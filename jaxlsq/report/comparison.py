@@ -9,7 +9,7 @@ from jaxlsq.solvers.solution import Status
 
 if TYPE_CHECKING:
     from jaxlsq.api.comparison import Comparison
-    from jaxlsq.api.result import Fit
+    from jaxlsq.api.results.result import Fit
 
 _MOST_PARAMETERS = 20
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxlsq.solvers.solution import Status
 
 if TYPE_CHECKING:
-    from jaxlsq.api.result import Fit
+    from jaxlsq.api.results.result import Fit
 
 ILL_CONDITIONED = (
     "The problem is too ill-conditioned for the normal equations, which square its condition "

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from jaxlsq.report.summary import summarized
 
 if TYPE_CHECKING:
-    from jaxlsq.api.result import Fit
+    from jaxlsq.api.results.result import Fit
 
 # Without these classes a notebook would typeset whatever lies between two dollar signs.
 _LITERAL = "tex2jax_ignore mathjax_ignore"

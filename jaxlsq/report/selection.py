@@ -10,7 +10,7 @@ from jaxlsq.report.plots.drawing import DATA, MODEL, label, legend, new_axes
 from jaxlsq.report.summary import table
 
 if TYPE_CHECKING:
-    from jaxlsq.api.selection import Selection
+    from jaxlsq.api.selecting.selection import Selection
 
 
 def selection_summary(selection: "Selection") -> str:

@@ -15,8 +15,8 @@ from jaxlsq.problem.losses import SQUARED
 from jaxlsq.report.cautions import flagged_rows, notes
 
 if TYPE_CHECKING:
-    from jaxlsq.api.influence import Influence
-    from jaxlsq.api.result import Fit
+    from jaxlsq.api.results.influence import Influence
+    from jaxlsq.api.results.result import Fit
 
 _MOST_PARAMETERS = 60
 _MOST_FITS = 20

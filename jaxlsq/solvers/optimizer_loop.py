@@ -90,6 +90,7 @@ def _begun(schedule: Schedule, frame: Frame, start: Progress, running: Array) ->
     position = jnp.zeros_like(start.theta)
     if frame.basis.ndim == 1:
         position = (start.theta - frame.anchor) / frame.basis
+    position = position.astype(float)  # optax's line searches compute in JAX's default precision
     best = jnp.full(2, jnp.inf, position.dtype)
     run = _Run(start, position, schedule.optimizer.init(position), best, jnp.int32(0), running)
     steps = start.steps + (schedule.round_steps or schedule.max_steps)
@@ -132,6 +133,7 @@ def _descended(
     )
 
     def located(position: Array) -> Array:
+        position = position.astype(anchor.dtype)
         return anchor + (frame.basis * position if diagonal else matmul(frame.basis, position))
 
     def step(run: _Run) -> _Run:
@@ -140,7 +142,7 @@ def _descended(
         differentiable = _with_gradient(evaluate)
 
         def objective(position: Array) -> Array:
-            return differentiable(problem.clip(located(position))) / frame.unit
+            return (differentiable(problem.clip(located(position))) / frame.unit).astype(float)
 
         if reuses_gradient:
             value, gradient = optax.value_and_grad_from_state(objective)(
@@ -181,7 +183,7 @@ def _descended(
         advanced = Progress(
             theta=jnp.where(arrived | diverged, progress.theta, theta),
             steps=jnp.where(arrived, progress.steps, steps),
-            history=progress.history.at[progress.steps].set(cost),
+            history=progress.history.at[progress.steps].set(cost.astype(theta.dtype)),
             path=None if progress.path is None else progress.path.at[steps].set(theta),
             diverged=diverged,
         )

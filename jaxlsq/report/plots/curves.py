@@ -19,7 +19,7 @@ from jaxlsq.report.plots.drawing import (
 )
 
 if TYPE_CHECKING:
-    from jaxlsq.api.result import Fit
+    from jaxlsq.api.results.result import Fit
 
 _GRID = 512
 _MOST_OUTPUTS = 10

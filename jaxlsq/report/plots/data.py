@@ -10,7 +10,7 @@ from jaxlsq.errors import InputError
 from jaxlsq.problem.block import as_real
 
 if TYPE_CHECKING:
-    from jaxlsq.api.result import Fit
+    from jaxlsq.api.results.result import Fit
 
 
 class Drawn(NamedTuple):

@@ -9,7 +9,7 @@ from jaxlsq.report.plots.data import Drawn
 from jaxlsq.report.plots.drawing import FLAGGED, GUIDE, label, level_line, new_axes, points
 
 if TYPE_CHECKING:
-    from jaxlsq.api.result import Fit
+    from jaxlsq.api.results.result import Fit
 
 _MOST_MARKED = 5
 

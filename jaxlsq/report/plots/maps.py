@@ -10,7 +10,7 @@ from jaxlsq.errors import InputError
 from jaxlsq.report.plots.drawing import label, new_axes, points
 
 if TYPE_CHECKING:
-    from jaxlsq.api.result import Fit
+    from jaxlsq.api.results.result import Fit
 
 _MOST_PANELS = 16
 _MOST_TICKS = 30

@@ -9,7 +9,7 @@ from jaxlsq.report.plots.data import Drawn
 from jaxlsq.report.plots.drawing import DATA, label, new_axes, thinned
 
 if TYPE_CHECKING:
-    from jaxlsq.api.result import Fit
+    from jaxlsq.api.results.result import Fit
 
 _GRID = 80
 

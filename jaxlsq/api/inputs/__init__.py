@@ -1,0 +1,1 @@
+"""What callers pass, checked and assembled into a job."""

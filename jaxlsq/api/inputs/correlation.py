@@ -1,0 +1,100 @@
+"""`y_covariance` and `ar1`: checked, and turned into noise that whitens rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlsq.api.inputs.arrays import as_array, floating
+from jaxlsq.errors import InputError
+from jaxlsq.inference.estimate import Estimate
+from jaxlsq.problem.block import Block, namespace
+from jaxlsq.problem.noise import Autoregressive, Correlated
+
+_LARGEST_RHO = 0.99999
+
+
+def split_covariance(value: Any, dtype: np.dtype, y_shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """The standard deviations and the correlation matrix."""
+    matrix = floating(as_array(value, "y_covariance"), dtype)
+    if matrix.shape != y_shape[:1] * 2 or matrix.dtype.kind == "c":
+        raise InputError(
+            f"y_covariance must be a real matrix of shape {y_shape[:1] * 2}, not {matrix.shape}. "
+            "For independent errors pass sigma."
+        )
+    variances = matrix.diagonal()
+    concrete = not isinstance(matrix, jax.core.Tracer)
+    if concrete and not (np.isfinite(matrix).all() and (variances > 0).all()):
+        raise InputError(
+            "y_covariance is not positive definite: it must be finite, with a positive diagonal."
+        )
+    sigma = variances**0.5
+    correlation = matrix / sigma / sigma[:, None]
+    if concrete and abs(correlation - correlation.T).max() > 1e-6:
+        raise InputError(
+            "y_covariance is not symmetric. Pass the whole matrix, not a triangle or a factor."
+        )
+    return sigma, correlation
+
+
+def correlated(correlation: Any, block: Block) -> Correlated:
+    """Leaving a row out means taking its row and column out, not those of the factor."""
+    xp, used = namespace(correlation, block), block.weight != 0
+    matrix = xp.where(used & used[:, None], correlation, xp.eye(len(used), dtype=correlation.dtype))
+    return Correlated(_definite_factor(matrix) if xp is np else xp.linalg.cholesky(matrix))
+
+
+def _definite_factor(matrix: np.ndarray) -> np.ndarray:
+    from scipy.linalg import get_lapack_funcs
+
+    factorize, reciprocal_condition = get_lapack_funcs(("potrf", "pocon"), (matrix,))
+    factor, failed = factorize(matrix, lower=True)
+    # Rounding gives half of all singular matrices a factor, whose last pivot would rule the fit.
+    norm, least = np.linalg.norm(matrix, 1), 8 * np.finfo(matrix.dtype).eps
+    if failed or reciprocal_condition(factor, norm, uplo="L")[0] < least:
+        raise InputError(
+            "y_covariance is not positive definite. One estimated from no more samples than it "
+            "has rows never is; add a little to its diagonal."
+        )
+    return factor
+
+
+def autoregressive(rho: Any, block: Block) -> Autoregressive:
+    xp, count = namespace(block), len(block.y)
+    used = xp.ones(count, bool) if block.weight is None else block.weight != 0
+    rows = xp.arange(count, dtype=np.int32)
+    latest = xp.maximum.accumulate(xp.where(used, rows, -1))
+    previous = xp.concatenate([xp.full(1, -1, np.int32), latest[:-1]])
+    gap = xp.where(used & (previous >= 0), rows - previous, 0)
+    return Autoregressive(rho, xp.maximum(previous, 0), gap.astype(block.y.dtype))
+
+
+def log_determinant(noise: Any) -> Any:
+    """Of the correlation matrix."""
+    if isinstance(noise, Correlated):
+        return 2 * np.log(noise.factor.diagonal()).sum()
+    return np.log1p(-(noise.carried() ** 2)).sum() if isinstance(noise, Autoregressive) else 0.0
+
+
+def restricted_likelihood_rho(
+    fit_at: Callable[[float], tuple[Estimate, Any]], known: bool
+) -> float:
+    """The AR(1) coefficient by REML. `fit_at(rho)` gives the estimate and the noise."""
+    from scipy.optimize import minimize_scalar
+
+    def deviance(stretched: float) -> float:
+        estimate, noise = fit_at(np.tanh(stretched))
+        norms = np.asarray(estimate.norms)
+        scaled = np.asarray(estimate.unit_root) * norms[:, None]
+        singular = np.linalg.svd(np.nan_to_num(scaled), compute_uv=False)[: estimate.rank]
+        norms = norms[~estimate.held]
+        information = 2 * (np.log(norms[norms > 0]).sum() - np.log(singular).sum())
+        misfit = estimate.rss if known else estimate.dof * np.log(estimate.rss + estimate.floor**2)
+        return float(misfit + log_determinant(noise) + information)
+
+    limit = np.arctanh(_LARGEST_RHO)
+    grid = np.array([-limit, -2, -1, 0, 1, 2, 3, limit])
+    best = int(np.clip(np.nanargmin([deviance(point) for point in grid]), 1, len(grid) - 2))
+    found = minimize_scalar(deviance, bounds=grid[[best - 1, best + 1]], options={"xatol": 1e-7})
+    return float(np.tanh(found.x))

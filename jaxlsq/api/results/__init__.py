@@ -1,0 +1,1 @@
+"""`Fit`, and everything that can be asked of one."""

@@ -1,0 +1,57 @@
+"""Standard errors that hold when the noise differs from row to row in a way nobody modelled."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxlsq.api.inputs.values import choices
+from jaxlsq.api.results.influence import reduced, with_data
+from jaxlsq.api.results.leading import to_user_matrix
+from jaxlsq.errors import InputError
+from jaxlsq.inference.estimate import Estimate
+from jaxlsq.inference.row_sums import scores
+from jaxlsq.problem.losses import Custom, Robust
+
+if TYPE_CHECKING:
+    from jaxlsq.api.results.result import Fit
+
+_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+
+
+def sandwich(fit: "Fit", kind: str) -> "Fit":
+    """MacKinnon and White's four estimators, on the whitened rows."""
+    if kind not in _POWERS:
+        raise InputError(f"Unknown kind {kind!r}. {choices(kind, tuple(_POWERS))}")
+    if isinstance(loss := fit.problem.form.loss, Robust | Custom):
+        raise InputError(
+            f"A fit with the {loss.name} loss has sandwich errors of its own. {kind} applies to "
+            'the losses "squared", "poisson" and "logistic".'
+        )
+    job, estimate = with_data(fit, "Sandwich errors"), fit.estimate
+    if fit.dof <= 0:
+        raise InputError("Sandwich errors need more rows than parameters.")
+    if _POWERS[kind] and fit.influence.pinned.any():
+        raise InputError(
+            f"{kind} is undefined, because row {np.argwhere(fit.influence.pinned)[0, 0]} has "
+            'leverage 1: the fit passes through it whatever its value. Use "HC1", or drop the row.'
+        )
+    bread, power = np.asarray(estimate.unit_root), job.dtype.type(_POWERS[kind])
+    with fit.precision():
+        filling = reduced(job, scores, fit.problem, estimate.theta, bread, power).matrix
+    inflation = float(estimate.count / fit.dof) if kind == "HC1" else 1.0
+    return dataclasses.replace(
+        fit,
+        description=dataclasses.replace(fit.description, sandwich=kind),
+        estimate=with_root(fit, bread @ filling.T * inflation**0.5),
+    )
+
+
+def with_root(fit: "Fit", root: np.ndarray) -> Estimate:
+    """The estimate with another covariance. Held and undetermined parameters stay so."""
+    estimate = fit.estimate
+    user_root = None if estimate.user_root is None else to_user_matrix(fit) @ root
+    errors = np.linalg.norm(root if user_root is None else user_root, axis=1)
+    stderr = np.where(estimate.held | np.isinf(estimate.stderr), estimate.stderr, errors)
+    changes: dict[str, Any] = {"root": root, "user_root": user_root, "stderr": stderr}
+    return estimate._replace(**changes)

@@ -1,0 +1,1 @@
+"""`select`: ranking models by held-out error or an information criterion."""
