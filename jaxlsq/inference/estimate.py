@@ -70,6 +70,7 @@ def estimate(rows: Rows, problem: Problem, solution: Solution, rules: Convention
     problem = problem._replace(setting=solution.setting)
     plain = loss is SQUARED and not rules.weighted and problem.ridge is None
     plain &= problem.noise is None and not problem.form.orthogonal
+    sums: _Sums | None
     if solution.unweighted is not None:
         rss = solution.cost - problem.penalty(theta)
         sums = _Sums(rss, solution.unweighted, rss, rss, rss, rss)

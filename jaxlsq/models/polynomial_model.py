@@ -44,7 +44,8 @@ class Chebyshev(ByValue):
     def matrix(self, domain: Array) -> Twofold:
         exponents = np.array(self.exponents)
         if in_lockstep.value and exponents.shape[1] == 1:
-            return twofold.exact(_rounded_powers_of_x(*domain[:, 0], len(exponents) - 1).T)
+            centre, factor = domain[:, 0]
+            return twofold.exact(_rounded_powers_of_x(centre, factor, len(exponents) - 1).T)
         product = None
         for (centre, factor), powers in zip(domain.T, exponents.T, strict=True):
             table = _powers_of_x(centre, factor, int(powers.max()))

@@ -14,7 +14,7 @@ from jaxlsq.execution.packed import Packed
 from jaxlsq.execution.resident import Resident
 from jaxlsq.inference.estimate import Estimate, estimate
 from jaxlsq.problem.block import Block, missing_rows, screened
-from jaxlsq.problem.problem import Problem
+from jaxlsq.problem.problem import Basis, Problem
 from jaxlsq.problem.shared_design import SharedDesign
 from jaxlsq.solvers.rows import y_moments
 from jaxlsq.solvers.solution import Status, first_status
@@ -42,14 +42,14 @@ def assembled(common: Common, own: dict[str, Any], fresh: bool = True) -> tuple[
     block = raw_rows(common, own)
     if not common.clean:
         block = screened(block, missing_rows(block), not problem.form.rowwise)
-    if fresh and _places_basis(common, own):
-        problem = problem._replace(domain=problem.form.basis.domain(block.x))
+    if fresh and (basis := _own_basis(common, own)):
+        problem = problem._replace(domain=basis.domain(block.x))
     return problem, block
 
 
-def _places_basis(common: Common, own: dict[str, Any]) -> bool:
-    """Missing rows may leave a fit only a small part of a shared x."""
-    return common.problem.form.basis is not None and ("x" in own or not common.clean)
+def _own_basis(common: Common, own: dict[str, Any]) -> Basis | None:
+    """Any that each fit places itself: missing rows may leave it a small part of a shared x."""
+    return common.problem.form.basis if "x" in own or not common.clean else None
 
 
 def rows_dropped(common: Common, own: dict[str, Any]) -> Array:
@@ -100,7 +100,7 @@ class OneFit:
             solution = solution._replace(status=status)
             found = estimate(rows, problem, solution, self.fitting.conventions)
         own_fields = ["fixed"] * ("fixed" in own)
-        own_fields += ["domain"] * (self.fresh and _places_basis(common, own))
+        own_fields += ["domain"] * bool(self.fresh and _own_basis(common, own))
         placed = {name: getattr(problem, name) for name in own_fields}
         if self.fresh:
             found = flagged(found, len(theta) if problem.ridge is None else 1)

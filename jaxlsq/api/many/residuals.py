@@ -23,7 +23,7 @@ def batch_residuals(stack: Stack, groups: Groups | None, fit: "Fit") -> np.ndarr
     job, count = stack.job, stack.count
     placed = fit.problem.domain is not stack.common.problem.domain
 
-    def flat(field: np.ndarray) -> np.ndarray:
+    def flat(field: Any) -> np.ndarray:
         return field.reshape(count, *field.shape[len(stack.shape) :])
 
     found = {"theta": flat(fit.estimate.theta)}
