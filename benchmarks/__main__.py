@@ -91,7 +91,7 @@ def _measured(job: Job) -> str:
 def _write(suite: str, table: str) -> None:
     between = re.compile(f"(?<=<!-- {suite} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     for page in _DOCS.glob("*.md"):
-        text, found = between.subn(lambda _: table + "\n", page.read_text())
+        text, found = between.subn(lambda _: table + "\n", page.read_text(), count=1)
         if found:
             page.write_text(text)
 

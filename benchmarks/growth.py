@@ -22,8 +22,8 @@ def table():
         "fit_stream, 8 columns": (_stream, 100_000_000, 1000),
     }
     for name, (make, size, limit) in jobs.items():
-        make(size // 2)()
-        (usual, few), (longer, more) = _measured(make(size)), _measured(make(10 * size))
+        (fit := make(size))()
+        (usual, few), (longer, more) = _measured(fit), _measured(make(10 * size))
         verdict = f"{limit} MB" + " **missed**" * (max(few, more) > limit)
         yield row(name, f"{size:,}", usual, f"{few:.0f} MB", longer, f"{more:.0f} MB", verdict)
 

@@ -1,5 +1,6 @@
 """Two Gaussians on an exponential, as a plain function with a start 10% off."""
 
+import functools
 import importlib.util
 import json
 import subprocess
@@ -63,12 +64,18 @@ def _jobs_of_size(rows, target):
 
 def _evaluations(x, y):
     """The model alone, compiled, once for each pass that the fit makes over all the rows."""
-    passes = int(jaxlsq.fit(on_jax, x, y, START).steps) + 1
-    points = np.linspace(START, TRUTH, passes)
-    costs = jax.jit(lambda x, y: jax.lax.map(lambda p: jnp.sum((on_jax(x, *p) - y) ** 2), points))
+
+    @functools.cache  # not before the fit's first call has been timed
+    def points():
+        return np.linspace(START, TRUTH, int(jaxlsq.fit(on_jax, x, y, START).steps) + 1)
+
+    @jax.jit
+    def costs(points, x, y):
+        return jax.lax.map(lambda p: jnp.sum((on_jax(x, *p) - y) ** 2), points)
+
     with jax.enable_x64(True):
         held = jnp.asarray(x), jnp.asarray(y)
-    return jax.enable_x64(True)(lambda: costs(*held))
+    return jax.enable_x64(True)(lambda: costs(points(), *held))
 
 
 def _nlsq(x, y):
