@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import json
+import logging
 import subprocess
 import sys
 import time
@@ -82,12 +83,14 @@ def _nlsq(x, y):
     before = jax.config.jax_enable_x64
     import nlsq
 
+    logging.disable(logging.WARNING)  # it logs every step
     fitter = nlsq.CurveFit()
     jax.config.update("jax_enable_x64", before)  # importing it changes the setting
 
     def solve():
         with jax.enable_x64(True):
-            return fitter.curve_fit(on_jax, x, y, START)[0]
+            found, _ = fitter.curve_fit(on_jax, x, y, START)
+        return found
 
     return solve
 

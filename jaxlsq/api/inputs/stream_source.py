@@ -193,9 +193,9 @@ class _Sampler:
         if expected > 2 * _SAMPLE:
             kept = _SAMPLE / expected
             self._parts = [self._thinned(self.rows(), kept)] if self._parts else []
-            self._share *= kept
+            self._share, self._held = self._share * kept, sum(len(y) for _, y, _ in self._parts)
         self._parts.append(self._thinned(arrays, self._share))
-        self._held = sum(len(part[1]) for part in self._parts)
+        self._held += len(self._parts[-1][1])
 
     def rows(self) -> Any:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *self._parts)
