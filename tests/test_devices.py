@@ -4,6 +4,7 @@ import ipaddress
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -134,15 +135,25 @@ def test_every_program_lowers_for_cuda_without_the_host(as_on_a_gpu, monkeypatch
     assert all(target.startswith(("cu", "__cu")) for target in targets), targets
 
 
+def name_is_loopback():
+    try:
+        addresses = socket.getaddrinfo(socket.gethostname(), None)
+    except socket.gaierror:
+        return False
+    return all(ipaddress.ip_address(found[4][0]).is_loopback for found in addresses)
+
+
 @pytest.mark.parametrize("fate", ["lives", "dies"])
 def test_two_processes(fate):
     # Gloo listens wherever the host's name points, whatever address it is given.
-    addresses = {found[4][0] for found in socket.getaddrinfo(socket.gethostname(), None)}
     isolated = []
-    if not all(ipaddress.ip_address(address).is_loopback for address in addresses):
-        isolated = ["unshare", "--user", "--map-root-user", "--net"]
-        isolated += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-        if sys.platform != "linux" or subprocess.run([*isolated, "true"], check=False).returncode:
+    if not name_is_loopback():
+        isolated = ["unshare", "--user", "--map-root-user", "--net", "--uts"]
+        isolated += ["sh", "-c", 'ip link set lo up && hostname localhost && exec "$@"', "sh"]
+        if (
+            not shutil.which("unshare")
+            or subprocess.run([*isolated, "true"], check=False).returncode
+        ):
             pytest.skip("the host's name is not loopback, and there is no network namespace")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
