@@ -79,7 +79,7 @@ def fit(
         tolerance: Stop once the parameters could explain only this share of the residuals.
         refine: Whether a closed form is refined in twice the working precision.
         dtype: "float32" gives up the default float64.
-        device: A JAX device, or "cpu" or "gpu", in place of JAX's default.
+        device: A JAX device, "cpu" or "gpu", in place of JAX's default. Several split the rows.
         check: If False, return a fit that did not converge instead of raising.
 
     Raises:

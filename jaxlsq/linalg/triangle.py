@@ -43,10 +43,6 @@ class Factor(NamedTuple):
         top, bottom = self.matrix[:size], self.matrix[size:, size:]
         return Triangle(top[:, :size], top[:, size:], jnp.sum(bottom**2, axis=0))
 
-    def squares(self, combination: Array) -> Array:
-        """The squared length of this combination of the columns."""
-        return jnp.sum(matvec(self.matrix, combination) ** 2)
-
 
 class Gram(NamedTuple):
     """Only the upper triangle of `matrix` is meaningful."""
@@ -63,6 +59,7 @@ class Gram(NamedTuple):
         return Triangle(factor, projection, jnp.maximum(leftover, 0))
 
     def squares(self, combination: Array) -> Array:
+        """The squared length of this combination of the columns."""
         both_sides = jnp.triu(self.matrix) + jnp.triu(self.matrix, 1)
         return jnp.maximum(jnp.sum(combination * matvec(both_sides, combination)), 0)
 

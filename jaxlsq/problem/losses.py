@@ -84,9 +84,8 @@ class Logistic(Loss):
 
     def cost(self, prediction: Array, y: Array, weight: Array, setting: Any) -> Array:
         # Unlike abs and maximum, where takes both terms from one side of zero, as derivatives need.
-        sure, wrong = (
-            jnp.where(prediction < 0, *pair) for pair in ((-prediction, prediction), (y, 1 - y))
-        )
+        sure = jnp.where(prediction < 0, -prediction, prediction)
+        wrong = jnp.where(prediction < 0, y, 1 - y)
         surprise = jnp.log1p(jnp.exp(-sure)) + wrong * sure
         entropy = jax.scipy.special.entr(y) + jax.scipy.special.entr(1 - y)
         return 2 * weight**2 * (surprise - jax.lax.stop_gradient(entropy))

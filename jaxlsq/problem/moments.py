@@ -25,9 +25,13 @@ class Moments(NamedTuple):
         return Moments(self.count + other.count, weight, self.mean + shift * share, spread)
 
     @property
-    def squares(self) -> Array:
+    def squares_by_output(self) -> Array:
         """The weighted sum of squares about zero."""
-        return jnp.sum(self.spread + self.weight * self.mean**2)
+        return self.spread + self.weight * self.mean**2
+
+    @property
+    def squares(self) -> Array:
+        return jnp.sum(self.squares_by_output)
 
 
 def moments(block: Block) -> Moments:

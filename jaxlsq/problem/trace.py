@@ -16,9 +16,9 @@ from jax.extend.core import JaxprEqn, Literal
 from jaxlsq.errors import InputError
 from jaxlsq.problem.jaxprs import bind, opened, primitives, structure, walk
 
+_FACTORIZATIONS = ("cholesky", "eig", "eigh", "fft", "geqrf", "lu", "qr", "svd", "triangular_solve")
 # JAX caches the traces of nested functions, stale globals and all; a new value here bypasses that.
 _generation = jax.make_user_context(0)
-_FACTORIZATIONS = ("cholesky", "eig", "eigh", "fft", "geqrf", "lu", "qr", "svd", "triangular_solve")
 _generations = itertools.count(1)
 _programs: "weakref.WeakValueDictionary[Hashable, Program]" = weakref.WeakValueDictionary()
 

@@ -70,7 +70,7 @@ class ClosedForm:
 def _measure(block: Block, problem: Any, theta: Array, solver: ClosedForm) -> Any:
     plain = None
     if solver.unweighted:
-        plain = problem.tally(block._replace(weight=jnp.sign(block.weight)), theta, solver.route)
+        plain = problem.tally(block._replace(weight=jnp.sign(block.weight)), theta, Route.NORMAL)
     return problem.tally(block, theta, solver.route), moments(block), plain and plain.reduced
 
 
@@ -91,9 +91,8 @@ def _solved(problem: Any, theta: Array, tally: Tally, sums: Moments, solver: Clo
 
     eps, kappa = epsilon(theta), inverse.condition
     # For each right-hand side apart, or a noisy one would hide the needs of a precise one.
-    squares = sums.spread + sums.weight * sums.mean**2
     terms = column_norms(inverse.norms[:, None] * theta.reshape(size, -1))
-    floor = eps * (jnp.sqrt(squares.reshape(len(cost), -1).sum(axis=1)) + terms)
+    floor = eps * (jnp.sqrt(sums.squares_by_output.reshape(len(cost), -1).sum(axis=1)) + terms)
     residual, moved = jnp.sqrt(cost), column_norms(inverse.explained) * (route is Route.NORMAL)
     error = eps * kappa * (1 + kappa * (residual + moved) * eps / floor)
     cost_error = eps * kappa * (moved / (residual + floor)) ** 2

@@ -85,10 +85,8 @@ def fit_many(
     description = dataclasses.replace(Description.of(job, settings, method), model=model)
     if groups is not None:
         dropped, keys = dropped - groups.padding, tuple(groups.labels.tolist())
-    problem, residuals = (
-        job.problem._replace(**own),
-        functools.partial(batch_residuals, stack, groups),
-    )
+    problem = job.problem._replace(**own)
+    residuals = functools.partial(batch_residuals, stack, groups)
     return Fit(description, estimate, problem, dropped, groups=keys, find_residuals=residuals)
 
 

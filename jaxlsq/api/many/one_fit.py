@@ -26,7 +26,7 @@ from jaxlsq.solvers.trust_region import TrustRegion
 class Common:
     problem: Problem
     block: Block  # with None for what each fit has of its own
-    clean: bool = dataclasses.field(metadata={"static": True})  # no row is missing or unweighted
+    clean: bool = dataclasses.field(metadata={"static": True})  # no NaN, and no weight of zero
     until: Any = None  # the step at which a trust region pauses
 
 
