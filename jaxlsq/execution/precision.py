@@ -2,12 +2,14 @@
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
+from jaxlib import xla_client
 
 from jaxlsq.errors import InputError
 
@@ -34,7 +36,8 @@ def working_precision(dtype: Any = None, device: Any = None) -> Iterator[np.dtyp
         return
     chosen = np.dtype(dtype or np.float64)
     if device is None:
-        with jax.enable_x64(chosen.itemsize == 8):
+        default = jax.config.jax_default_device or _unqueued_cpu()  # type: ignore[attr-defined]
+        with jax.enable_x64(chosen.itemsize == 8), jax.default_device(default):
             yield chosen
         return
     devices = _found(device)
@@ -59,6 +62,17 @@ def scope(dtype: np.dtype, device: Any) -> Iterator[None]:
         else:
             with jax.default_device(device):
                 yield
+
+
+@functools.cache
+def _unqueued_cpu() -> Any:
+    """Where JAX has only its one CPU device, a twin that runs programs in the calling thread.
+
+    JAX's own hands each program to another thread, which takes as long as a small fit.
+    """
+    if [device.platform for device in jax.devices()] != ["cpu"]:
+        return None
+    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
 
 
 def _found(device: Any) -> tuple[Any, ...]:

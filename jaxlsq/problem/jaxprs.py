@@ -30,7 +30,7 @@ def opened(jaxpr: Any) -> tuple[Jaxpr, Sequence[Any]]:
 
 def called(eqn: JaxprEqn) -> Any:
     """The jaxpr that this equation merely calls, if it is a call."""
-    if eqn.primitive.name not in _CALLS:
+    if eqn.primitive.name not in _CALLS or eqn.params.get("name") == "indivisible":
         return None
     return eqn.params["jaxpr" if "jaxpr" in eqn.params else "call_jaxpr"]
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxlsq.linalg import twofold
-from jaxlsq.linalg.dense import matvec
+from jaxlsq.linalg.dense import in_lockstep, matvec
 from jaxlsq.linalg.triangle import Factor, Gram, Route, nonzero, reduce_columns
 from jaxlsq.linalg.twofold import Twofold
 from jaxlsq.problem.block import Block, per_row
@@ -131,7 +131,7 @@ class Problem(NamedTuple):
         return self.predict_from(self.leaves(theta), x)
 
     def predict_from(self, leaves: list[Array], x: Any) -> Array:
-        evaluate = functools.partial(self._evaluate, leaves)
+        evaluate = functools.partial(self._evaluate, leaves, often=_are_many(x))
         return jax.vmap(evaluate)(x) if self.form.rowwise else evaluate(x)
 
     def linearize(
@@ -143,9 +143,11 @@ class Problem(NamedTuple):
         outputs = form.program.closed.out_avals[0].size
         reverse = form.program.prefers_reverse(outputs <= sum(a.size for a in chosen.values()))
 
+        often = _are_many(x)
+
         def at(x: Any) -> tuple[Array, Any]:
             def evaluate(changed: dict[int, Array]) -> Array:
-                return self._evaluate([changed.get(*pair) for pair in enumerate(leaves)], x)
+                return self._evaluate([changed.get(*pair) for pair in enumerate(leaves)], x, often)
 
             return value_and_jacobian(evaluate, chosen, reverse=reverse, guarded=not form.smooth)
 
@@ -241,14 +243,18 @@ class Problem(NamedTuple):
     def _reverse_in_x(self) -> bool:
         return self.form.program.prefers_reverse(True)
 
-    def _evaluate(self, leaves: list[Array], x: Any) -> Array:
-        return self.form.program(self.constants, x, leaves, self.domain)
+    def _evaluate(self, leaves: list[Array], x: Any, often: bool = False) -> Array:
+        return self.form.program(self.constants, x, leaves, self.domain, often=often)
 
     def _cost(self, block: Block, prediction: Array) -> Array:
         weight = per_row(block.weight, block.y)
         if not self.form.rowwise:
             prediction = jnp.where(weight != 0, prediction, block.y)
         return jnp.sum(self.form.loss.cost(prediction, block.y, weight, self.setting))
+
+
+def _are_many(x: Any) -> bool:
+    return in_lockstep.value or any(leaf.size > 512 for leaf in jax.tree.leaves(x))
 
 
 def weigh(block: Block, values: Array) -> Array:
