@@ -40,6 +40,33 @@ def epsilon(like: Array) -> float:
     return float(jnp.finfo(like.dtype).eps)
 
 
+@jax.custom_jvp
+def stored(arrays: Any) -> Any:
+    """The same arrays, which XLA must write out before it goes on.
+
+    On a CPU it fuses across an `optimization_barrier`, into loops that may repeat work or fail to
+    vectorise. It cannot fuse across a `while`, even one that never runs.
+    """
+    return _fenced(arrays)
+
+
+stored.defjvp(lambda primals, tangents: (stored(*primals), *tangents))
+
+
+@jax.jit
+def _fenced(arrays: Any) -> Any:
+    def through_loop(arrays: Any) -> Any:
+        state = lax.optimization_barrier(jnp.array(False)), arrays
+        return lax.while_loop(lambda s: s[0], lambda s: jax.tree.map(_flipped, s), state)[1]
+
+    return lax.platform_dependent(arrays, cpu=through_loop, default=lambda arrays: arrays)
+
+
+def _flipped(array: Array) -> Array:
+    """Any change will do: XLA takes what a loop leaves alone out of it."""
+    return ~array if array.dtype == bool else -array
+
+
 def qr_factor(rows: Array) -> Array:
     """The square R of a QR factorisation, however few the rows."""
     if _unrolls(rows):

@@ -1,6 +1,7 @@
 """The Gram matrix of a block's columns, where a large fit spends most of its time."""
 
 import enum
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +30,7 @@ _NARROWEST_TILED = 128
 def gram(columns: Array) -> Array:
     """`columns @ columns.T`, of which only the upper triangle is meaningful."""
     count = len(columns)
-    if sums.value is Sums.FUSED and count <= _WIDEST_FUSED:
+    if is_fused(count):
         return _fused(list(columns))
     if sums.value is Sums.FUSED and count <= _WIDEST_IN_REGISTERS and columns.shape[1] >= 128:
         return _in_registers(columns)
@@ -44,12 +45,17 @@ def gram(columns: Array) -> Array:
     return matmul(columns, columns.T)
 
 
-def totals(terms: list[Array], axis: int = 0) -> list[Array]:
+def is_fused(count: int) -> bool:
+    """Whether the sums for so many columns share one loop with whatever computes the columns."""
+    return sums.value is Sums.FUSED and count <= _WIDEST_FUSED
+
+
+def totals(terms: list[Array], axes: Sequence[int] = (0,)) -> list[Array]:
     """The sum of each, where all have one shape."""
     if sums.value is not Sums.FUSED:
-        return list(jnp.stack(terms).sum(axis=axis + 1))
+        return list(jnp.stack(terms).sum([axis + 1 for axis in axes]))
     zeros = [np.zeros((), term.dtype) for term in terms]
-    return lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), [axis])
+    return lax.reduce(terms, zeros, lambda a, b: list(map(lax.add, a, b)), axes)
 
 
 def _fused(columns: list[Array]) -> Array:
@@ -67,7 +73,7 @@ def _in_registers(columns: Array, side: int = 4) -> Array:
     groups, panels = padded.reshape(-1, side, rows), []
     for at in range(0, len(groups), step := -(-len(groups) // 3)):
         left, right = groups[at : at + step, None], groups[None, at:]
-        tile = totals([left[:, :, a] * right[:, :, b] for a, b in np.ndindex(side, side)], axis=2)
+        tile = totals([left[:, :, a] * right[:, :, b] for a, b in np.ndindex(side, side)], [2])
         panel = jnp.stack(tile).reshape(side, side, len(left), -1).transpose(2, 0, 3, 1)
         panels.append(jnp.pad(panel.reshape(side * len(left), -1), ((0, 0), (side * at, 0))))
     return jnp.concatenate(panels)[:count, :count]

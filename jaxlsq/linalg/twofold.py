@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlsq.linalg.gram import totals
+
 
 class Twofold(NamedTuple):
     high: Array
@@ -78,7 +80,7 @@ def total(a: Twofold, axes: Sequence[int]) -> Twofold:
     high, low = lax.optimization_barrier(a)
     reach = lax.optimization_barrier(4 * jnp.abs(lax.stop_gradient(high)).sum(axes, keepdims=True))
     coarse = (high + reach) - reach
-    return add(exact(coarse.sum(axes)), exact((high - coarse + low).sum(axes)))
+    return add(*map(exact, totals([coarse, high - coarse + low], axes)))
 
 
 def _halves(a: Array) -> tuple[Array, Array]:

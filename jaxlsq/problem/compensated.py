@@ -14,7 +14,7 @@ from jax.extend.core import JaxprEqn
 
 from jaxlsq.linalg import twofold
 from jaxlsq.linalg.twofold import Twofold
-from jaxlsq.problem.jaxprs import REARRANGING, bind, walk
+from jaxlsq.problem.jaxprs import REARRANGING, bind, is_own, walk
 
 _ARITHMETIC: dict[str, Callable[..., Twofold]] = {
     "add": twofold.add,
@@ -57,7 +57,8 @@ def _rule(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
             left, right = map(_promoted, operands)
             return [_dot(left, right, eqn.params["dimension_numbers"])]
     carries_error = any(isinstance(operand, Twofold) for operand in operands)
-    if uniform and carries_error and name in _CARRIED and eqn.outvars[0].aval.dtype in inexact:  # type: ignore[attr-defined]
+    carried = name in _CARRIED or is_own(eqn, ["_fenced"])
+    if uniform and carries_error and carried and eqn.outvars[0].aval.dtype in inexact:  # type: ignore[attr-defined]
         pairs = [_promoted(a) if _is_float(a) else (a, a) for a in operands]
         highs, lows = (bind(eqn, side) for side in zip(*pairs, strict=True))
         return list(map(Twofold, highs, lows))

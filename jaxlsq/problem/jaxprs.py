@@ -1,6 +1,6 @@
 """Walking and comparing jaxprs: the ground that every reading of a model stands on."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -28,9 +28,14 @@ def opened(jaxpr: Any) -> tuple[Jaxpr, Sequence[Any]]:
     return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
 
 
+def is_own(eqn: JaxprEqn, names: Collection[str] = ("_fenced", "_quick_wave")) -> bool:
+    """Whether this calls one of the library's kernels, which stand for single primitives."""
+    return eqn.primitive.name == "jit" and eqn.params["name"] in names
+
+
 def called(eqn: JaxprEqn) -> Any:
     """The jaxpr that this equation merely calls, if it is a call."""
-    if eqn.primitive.name not in _CALLS or eqn.params.get("name") == "indivisible":
+    if eqn.primitive.name not in _CALLS or is_own(eqn):
         return None
     return eqn.params["jaxpr" if "jaxpr" in eqn.params else "call_jaxpr"]
 

@@ -87,8 +87,7 @@ class Logistic(Loss):
         sure = jnp.where(prediction < 0, -prediction, prediction)
         wrong = jnp.where(prediction < 0, y, 1 - y)
         surprise = jnp.log1p(jnp.exp(-sure)) + wrong * sure
-        entropy = jax.scipy.special.entr(y) + jax.scipy.special.entr(1 - y)
-        return 2 * weight**2 * (surprise - jax.lax.stop_gradient(entropy))
+        return 2 * weight**2 * (surprise - _entropy(jax.lax.stop_gradient(y)))
 
     def curvature(self, prediction: Array, y: Array, weight: Array, setting: Any) -> Array:
         return weight**2 * jax.nn.sigmoid(prediction) * jax.nn.sigmoid(-prediction)
@@ -124,6 +123,12 @@ class Sandwiched(Loss):
         if self.filling:
             return self.slope(prediction, y, weight, setting) ** 2
         return jnp.maximum(self.bend(prediction, y, weight, setting), 0)
+
+
+def _entropy(share: Array) -> Array:
+    """Outcomes that are all 0 or 1 have none, and are spared the logarithms."""
+    entr, binary = jax.scipy.special.entr, jnp.sum(share * (1 - share)) == 0
+    return jax.lax.cond(binary, jnp.zeros_like, lambda p: entr(p) + entr(1 - p), share)
 
 
 def _huber(z: Array) -> Array:

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxlsq.linalg import twofold
-from jaxlsq.linalg.dense import in_lockstep, matvec
+from jaxlsq.linalg.dense import in_lockstep, matvec, stored
+from jaxlsq.linalg.gram import is_fused
 from jaxlsq.linalg.triangle import Factor, Gram, Route, nonzero, reduce_columns
 from jaxlsq.linalg.twofold import Twofold
 from jaxlsq.problem.block import Block, per_row
@@ -21,6 +22,8 @@ from jaxlsq.problem.losses import SQUARED, Loss
 from jaxlsq.problem.noise import Autoregressive, Correlated, orthogonal_cost, straightened
 from jaxlsq.problem.parameters import Layout
 from jaxlsq.problem.trace import Program
+
+_FEW = 512  # up to so many values in a block, it is compile time that counts
 
 
 class Basis(Protocol):
@@ -173,7 +176,7 @@ class Problem(NamedTuple):
     def tally(
         self, block: Block, theta: Array, route: Route, moved: Sequence[int] | None = None
     ) -> Tally:
-        matrix, cost = self.local_rows(block, theta, moved)
+        matrix, cost = self.local_rows(block, theta, moved, route is Route.NORMAL)
         reduced = reduce_columns(matrix, route)
         if route is Route.NORMAL and self.form.loss is SQUARED:
             cost = reduced.matrix[-1, -1]  # a sum of its own would evaluate the model again
@@ -186,7 +189,7 @@ class Problem(NamedTuple):
         return both[:-1], both[-1]
 
     def local_rows(
-        self, block: Block, theta: Array, moved: Sequence[int] | None = None
+        self, block: Block, theta: Array, moved: Sequence[int] | None = None, for_gram: bool = False
     ) -> tuple[Array, Array]:
         """The transpose of the block's whitened `[J | r]`, and its cost."""
         block = self.ordinary(block, theta)
@@ -201,6 +204,9 @@ class Problem(NamedTuple):
         if not self.form.rowwise:
             # Only here can an unused row hold NaN: screening patches the others.
             rows = [jnp.where(weight != 0, part, 0) for part in rows]
+        fused = for_gram and self.form.rowwise and block.y.ndim == 1 and is_fused(len(rows))
+        if not fused and block.y.size > _FEW and sum(map(len, rows)) == len(rows) <= 16:
+            rows = stored(rows)  # or the model is evaluated while they are joined, one by one
         matrix = self.whiten(jnp.concatenate([part.reshape(len(part), -1) for part in rows]))
         cost = jnp.sum(matrix[-1] ** 2) if loss is SQUARED else self._cost(block, prediction)
         return matrix, cost
@@ -250,11 +256,13 @@ class Problem(NamedTuple):
         weight = per_row(block.weight, block.y)
         if not self.form.rowwise:
             prediction = jnp.where(weight != 0, prediction, block.y)
-        return jnp.sum(self.form.loss.cost(prediction, block.y, weight, self.setting))
+        costs = self.form.loss.cost(prediction, block.y, weight, self.setting)
+        # A sum with a logarithm inside it is not vectorised.
+        return jnp.sum(costs if self.form.loss is SQUARED or costs.size <= _FEW else stored(costs))
 
 
 def _are_many(x: Any) -> bool:
-    return in_lockstep.value or any(leaf.size > 512 for leaf in jax.tree.leaves(x))
+    return in_lockstep.value or any(leaf.size > _FEW for leaf in jax.tree.leaves(x))
 
 
 def weigh(block: Block, values: Array) -> Array:

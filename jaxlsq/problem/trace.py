@@ -33,7 +33,7 @@ class Program:
     def __call__(self, constants: Sequence[Any], *args: Any, often: bool = False) -> Array:
         """`often` says that this runs on enough rows to repay a longer compilation."""
         inputs = [*constants, *jax.tree.leaves(args)]
-        if often and waves.NEEDED and not self._primitives.isdisjoint(("sin", "cos")):
+        if often and not self._primitives.isdisjoint(("sin", "cos")):
             return walk(self.closed, inputs, lambda a: a, waves.with_quick_waves, inline=False)[0]
         return jax.core.eval_jaxpr(*opened(self.closed), *inputs)[0]
 

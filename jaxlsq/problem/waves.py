@@ -17,9 +17,11 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxlsq.problem.jaxprs import bind, called, walk
+from jaxlsq.linalg.dense import stored
+from jaxlsq.linalg.gram import Sums, sums
+from jaxlsq.problem.jaxprs import bind, walk
 
-NEEDED = jax.__version_info__ < (0, 12)
+_XLA_VECTORISES = jax.__version_info__ >= (0, 12)
 _SHORT = 2**26  # the product of two whole numbers up to this is exact
 _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9)]
 _COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(9)]
@@ -28,16 +30,18 @@ _COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(9)]
 def with_quick_waves(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
     """A rule for `walk`. It leaves loops, and functions with derivatives of their own, alone."""
     name = eqn.primitive.name
-    if name in ("sin", "cos") and operands[0].dtype == np.float64:
+    if name in ("sin", "cos") and operands[0].dtype.kind == "f":
         return [_wave(name == "cos", operands[0])]
     if name == "jit":
-        return walk(called(eqn), operands, lambda a: a, with_quick_waves, inline=False)
+        return walk(eqn.params["jaxpr"], operands, lambda a: a, with_quick_waves, inline=False)
     return bind(eqn, operands)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _wave(cosine: bool, x: Array) -> Array:
-    return indivisible(cosine, x)
+    value = _quick_wave(cosine, x)
+    # Only in the one loop of a row's fused sums is it shared by all its uses.
+    return value if sums.value is Sums.FUSED and x.size == 1 else stored(value)
 
 
 @_wave.defjvp
@@ -47,9 +51,11 @@ def _wave_jvp(cosine: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def indivisible(cosine: bool, x: Array) -> Array:
-    own = functools.partial(_by_series, int(cosine))
-    return lax.platform_dependent(x, cpu=own, default=lax.cos if cosine else lax.sin)
+def _quick_wave(cosine: bool, x: Array) -> Array:
+    native = lax.cos if cosine else lax.sin
+    if _XLA_VECTORISES or x.dtype != np.float64:
+        return native(x)
+    return lax.platform_dependent(x, cpu=functools.partial(_by_series, int(cosine)), default=native)
 
 
 def _by_series(quarters_ahead: int, x: Array) -> Array:

@@ -54,7 +54,8 @@ class ClosedForm:
         state = _solved(problem, theta, tally, sums, self)
 
         def refined(state: _State) -> _State:
-            return _corrected(state, problem, *rows.reduce(_exact_slope, problem, state.theta))
+            slope = rows.reduce(_exact_slope, problem, state.theta)
+            return _corrected(state, problem, self.route, *slope)
 
         if self.refine:
             state = rows.loop(lambda state: state.running, refined, state)
@@ -111,7 +112,7 @@ def _solved(problem: Any, theta: Array, tally: Tally, sums: Moments, solver: Clo
 
 
 @jax.jit
-def _corrected(state: _State, problem: Any, slope: Twofold, cost: Twofold) -> _State:
+def _corrected(state: _State, problem: Any, route: Route, slope: Twofold, cost: Twofold) -> _State:
     theta, inverse = state.theta, state.inverse
     penalty, pull = jax.value_and_grad(problem.penalty)(theta.high)
     explained = matmul(inverse.root.T, twofold.rounded(slope) - pull / 2)
@@ -122,7 +123,8 @@ def _corrected(state: _State, problem: Any, slope: Twofold, cost: Twofold) -> _S
     total = twofold.add(theta, twofold.exact(step))
     remaining = twofold.rounded(cost) + penalty - jnp.sum(explained**2, axis=0)
     floor = rounding_floor(state.moments, inverse.norms, theta.high)
-    next_correction = correction * epsilon(floor) * inverse.condition**2
+    # The triangle's error, in the coordinates that it whitens, is what each step leaves behind.
+    next_correction = correction * epsilon(floor) * inverse.condition ** (1 + (route is Route.NORMAL))
     return state._replace(
         theta=twofold.add(twofold.exact(total.high), twofold.exact(total.low)),
         cost=jnp.where(helps, jnp.maximum(remaining, 0), state.cost),
