@@ -12,7 +12,7 @@ from jaxlsq.execution.run import run
 from jaxlsq.linalg import twofold
 from jaxlsq.linalg.dense import solve_upper
 from jaxlsq.linalg.triangle import Route, column_norms, nonzero
-from jaxlsq.problem.block import Block
+from jaxlsq.problem.block import Block, namespace
 from jaxlsq.problem.losses import SQUARED
 from jaxlsq.problem.moments import moments
 from jaxlsq.problem.problem import Problem
@@ -58,6 +58,8 @@ class Starting:
 
 def starting_point(job: Job, optimal: bool = True) -> Any:
     program = Starting.of(job, optimal)
+    if program == Starting(False, None, False):
+        return namespace(job.start, job.problem.bounds).clip(job.start, *job.problem.bounds)
     return job.start if program is None else _on_sample(job, program, job.start)
 
 

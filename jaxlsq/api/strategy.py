@@ -75,7 +75,7 @@ def _estimate_correlation(job: Job) -> None:
 
     def fit_at(rho: float) -> tuple[Estimate, Any]:
         job.problem = job.problem._replace(noise=noise._replace(rho=np.asarray(rho, job.dtype)))
-        return _solve(job)[0], job.problem.noise
+        return _solve(job)[0], job.log_determinant
 
     ordinary, _ = fit_at(0.0)
     if ordinary.status != Status.CONVERGED or ordinary.unit_root is None:

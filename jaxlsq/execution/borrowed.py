@@ -75,7 +75,11 @@ def padded(array: np.ndarray, capacity: int, block: int) -> np.ndarray:
     spare = np.empty(size + 2 * _ALIGNMENT, np.uint8)  # with room for a borrowed view's overhang
     start = _ALIGNMENT if size < _WORTH_ALIGNING else -spare.ctypes.data % _ALIGNMENT
     copy = np.ndarray(shape, array.dtype, spare, start)
-    copy[:count] = array
+    if array.ndim == 2 and array.shape[1] <= 5 and count > 512 and not array.flags.c_contiguous:
+        for at in range(array.shape[1]):  # NumPy is slow along short rows
+            copy[:count, at] = array[:, at]
+    else:
+        copy[:count] = array
     copy[count : -(-count // block) * block] = array[0]
     return copy
 

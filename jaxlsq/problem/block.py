@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import tree_leaves
 
 
 class Block(NamedTuple):
@@ -18,8 +19,10 @@ class Block(NamedTuple):
 
 def namespace(*trees: Any) -> Any:
     """NumPy for data on the host, where it needs no compiling; jax.numpy otherwise."""
-    on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees))
-    return jnp if on_device else np
+    for leaf in tree_leaves(trees):
+        if type(leaf) is not np.ndarray and isinstance(leaf, jax.Array):
+            return jnp
+    return np
 
 
 def any_in_row(flags: Any) -> Any:
@@ -46,14 +49,14 @@ def screened(block: Block, missing: Any, keep_x: bool) -> Block:
     xp = namespace(block)
     weight = xp.ones(len(block.y), block.y.dtype) if block.weight is None else block.weight
     unused = missing | ~any_in_row(weight != 0)
-    donor = xp.argmin(unused)
+    donor, rows = unused.argmin(), unused.nonzero()[0] if xp is np else None
 
     def patched(leaf: Any) -> Any:
-        sound = xp.nan_to_num(leaf[donor])
+        sound = xp.where(xp.isfinite(leaf[donor]), leaf[donor], 0)
         if xp is jnp:
             return jnp.where(per_row(unused, leaf), sound, leaf)
         copy = np.array(leaf)
-        copy[np.flatnonzero(unused)] = sound
+        copy[rows] = sound
         return copy
 
     x = block.x if keep_x else jax.tree.map(patched, block.x)
@@ -65,6 +68,8 @@ def as_real(values: Any) -> Any:
     """Rows of any shape and type as (rows,) or (rows, outputs), with complex numbers as pairs."""
     if values.dtype.kind == "c":
         values = namespace(values).stack([values.real, values.imag], axis=-1)
+    if values.ndim == 1:
+        return values
     return values.reshape(len(values), -1) if values.size > len(values) else values.reshape(-1)
 
 

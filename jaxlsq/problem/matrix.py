@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlsq.linalg.dense import combined, matmul
+from jaxlsq.linalg.gram import Sums, sums
 from jaxlsq.linalg.triangle import Route, reduce_columns
 from jaxlsq.problem.block import Block
 from jaxlsq.problem.problem import Tally
@@ -45,4 +46,9 @@ class MatrixProblem:
 
 
 def _residuals(block: Block, theta: Array) -> Array:
-    return (block.y.reshape(len(block.x), -1) - combined(block.x, theta)).T * block.weight
+    if sums.value is Sums.UNKNOWN and theta.size <= 16:
+        # Left to itself, XLA hands each row's short sum to a library.
+        fitted = sum(column[:, None] * row for column, row in zip(block.x.T, theta, strict=True))
+    else:
+        fitted = combined(block.x, theta)
+    return (block.y.reshape(len(block.x), -1) - fitted).T * block.weight

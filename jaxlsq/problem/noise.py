@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxlsq.linalg.dense import cholesky, epsilon, in_lockstep, matvec, solve_upper
-from jaxlsq.problem.block import Block, per_row
+from jaxlsq.problem.block import Block, namespace, per_row
 from jaxlsq.problem.derivatives import value_and_jacobian
 
 RowModel = Callable[[Any], Array]
@@ -31,16 +32,26 @@ class Autoregressive(NamedTuple):
     """Rows k apart have the correlation `rho**k`, whether or not those between are missing."""
 
     rho: Any
-    previous: Any  # for each row, the last one before it that is used
-    gap: Any  # how far back that is; zero for the first, and for rows that are not used
+    # For each row, how far back the last one is that is used: zero for the first, and for rows that
+    # are not used themselves. None if every row is.
+    gap: Any = None
 
-    def carried(self) -> Any:
+    def carried(self, count: int) -> Any:
         """Each row's correlation with its previous one."""
+        if self.gap is None:
+            return self.rho * (namespace(self.rho).arange(count) > 0)
         return (self.gap > 0) * self.rho ** (self.gap + (self.gap == 0))
 
+    def previous(self, count: int) -> Any:
+        rows = namespace(self.gap).arange(count, dtype=np.int32)
+        return rows - (rows > 0 if self.gap is None else self.gap.astype(np.int32))
+
     def whiten(self, values: Array) -> Array:
-        carried = self.carried()
-        return (values - carried * values[..., self.previous]) / jnp.sqrt(1 - carried**2)
+        if self.gap is None:
+            later = (values[..., 1:] - self.rho * values[..., :-1]) / jnp.sqrt(1 - self.rho**2)
+            return jnp.concatenate([values[..., :1], later], axis=-1)
+        carried, previous = self.carried(len(self.gap)), self.previous(len(self.gap))
+        return (values - carried * values[..., previous]) / jnp.sqrt(1 - carried**2)
 
 
 def straightened(model: RowModel, block: Block, reverse: bool) -> Block:

@@ -68,6 +68,8 @@ def as_predictors(x: Any) -> tuple[Any, dict[str, str]]:
     """x as an array, a tuple of arrays or `Columns`, and why any column was left out."""
     names = _column_names(x)
     if names is not None:
+        if _is_small_frame_of_floats(x):  # pandas takes longer to hand out columns than to fit them
+            return Columns(zip(map(str, x.columns.tolist()), x.to_numpy().T, strict=True)), {}
         columns, skipped = Columns(), {}
         for name in names:
             try:
@@ -94,6 +96,11 @@ def _column_names(x: Any) -> Iterable[Any] | None:
     if isinstance(x, np.ndarray):
         return x.dtype.names
     return getattr(x, "column_names", getattr(x, "columns", None))
+
+
+def _is_small_frame_of_floats(x: Any) -> bool:
+    small = hasattr(x, "iloc") and x.size <= 1 << 18 and x.columns.is_unique
+    return small and set(x.dtypes.tolist()) == {np.dtype(float)}
 
 
 def floating(array: Any, dtype: np.dtype) -> Any:

@@ -61,37 +61,38 @@ def _definite_factor(matrix: np.ndarray) -> np.ndarray:
 
 
 def autoregressive(rho: Any, block: Block) -> Autoregressive:
-    xp, count = namespace(block), len(block.y)
-    used = xp.ones(count, bool) if block.weight is None else block.weight != 0
-    rows = xp.arange(count, dtype=np.int32)
+    xp = namespace(block)
+    if block.weight is None or (xp is np and block.weight.all()):
+        return Autoregressive(rho)
+    used, rows = block.weight != 0, xp.arange(len(block.y), dtype=np.int32)
     latest = xp.maximum.accumulate(xp.where(used, rows, -1))
     previous = xp.concatenate([xp.full(1, -1, np.int32), latest[:-1]])
     gap = xp.where(used & (previous >= 0), rows - previous, 0)
-    return Autoregressive(rho, xp.maximum(previous, 0), gap.astype(block.y.dtype))
+    return Autoregressive(rho, gap.astype(block.y.dtype))
 
 
-def log_determinant(noise: Any) -> Any:
+def log_determinant(noise: Any, count: int) -> Any:
     """Of the correlation matrix."""
     if isinstance(noise, Correlated):
         return 2 * np.log(noise.factor.diagonal()).sum()
-    return np.log1p(-(noise.carried() ** 2)).sum() if isinstance(noise, Autoregressive) else 0.0
+    return 0.0 if noise is None else np.log1p(-(noise.carried(count) ** 2)).sum()
 
 
 def restricted_likelihood_rho(
     fit_at: Callable[[float], tuple[Estimate, Any]], known: bool
 ) -> float:
-    """The AR(1) coefficient by REML. `fit_at(rho)` gives the estimate and the noise."""
+    """The AR(1) coefficient by REML. `fit_at(rho)` gives the estimate and `log_determinant`."""
     from scipy.optimize import minimize_scalar
 
     def deviance(stretched: float) -> float:
-        estimate, noise = fit_at(np.tanh(stretched))
+        estimate, log_determinant = fit_at(np.tanh(stretched))
         norms = np.asarray(estimate.norms)
         scaled = np.asarray(estimate.unit_root) * norms[:, None]
         singular = np.linalg.svd(np.nan_to_num(scaled), compute_uv=False)[: estimate.rank]
         norms = norms[~estimate.held]
         information = 2 * (np.log(norms[norms > 0]).sum() - np.log(singular).sum())
         misfit = estimate.rss if known else estimate.dof * np.log(estimate.rss + estimate.floor**2)
-        return float(misfit + log_determinant(noise) + information)
+        return float(misfit + log_determinant + information)
 
     limit = np.arctanh(_LARGEST_RHO)
     grid = np.array([-limit, -2, -1, 0, 1, 2, 3, limit])

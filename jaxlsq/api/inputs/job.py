@@ -20,7 +20,7 @@ from jaxlsq.api.inputs.reading import read
 from jaxlsq.api.inputs.source import Source, sampled_rows
 from jaxlsq.api.inputs.values import Given, bounds_matrix, fixed_vector, start_vector
 from jaxlsq.errors import InputError
-from jaxlsq.execution.borrowed import borrow
+from jaxlsq.execution.borrowed import borrow, padded
 from jaxlsq.execution.chunked import Chunked
 from jaxlsq.execution.plan import Plan, plan
 from jaxlsq.execution.precision import chosen_devices, is_traced
@@ -94,7 +94,7 @@ class Job:
     @property
     def log_determinant(self) -> Any:
         """Of the correlation between the rows' errors."""
-        return log_determinant(self.problem.noise)
+        return log_determinant(self.problem.noise, self.source.count)
 
     def but(self, problem: Problem) -> "Job":
         other = copy.copy(self)
@@ -150,9 +150,9 @@ class Job:
             if not self.traced and len(source.devices or chosen_devices()) > 1:
                 raise InputError("Rows that depend on each other cannot be split over devices.")
             block, source.is_whole = source.load(), True
-            return Resident.whole(
-                jax.tree.map(np.array, block) if namespace(block) is np else block
-            )
+            if namespace(block) is np:
+                block = jax.tree.map(lambda leaf: padded(leaf, len(leaf), 1), block)
+            return Resident.whole(block)
         return rows_of(source, sizes, self.traced)
 
     def _domain_sample(self) -> Any:

@@ -68,6 +68,21 @@ class Source:
         self._dropped: dict[int, int] = {}
         self._clean: set[tuple[int, int]] = set()
 
+    def own_arrays(self, copies: Block | None) -> None:
+        """Stop sharing memory with the caller. `copies` may hold these rows already, padded."""
+
+        def own(leaf: Any, copy: Any = None) -> Any:
+            if not isinstance(leaf, np.ndarray):
+                return leaf
+            alike = copy is not None and (copy.dtype, copy.shape[1:]) == (leaf.dtype, leaf.shape[1:])
+            return copy[: self.count] if alike else leaf.copy()
+
+        if copies is not None and (0, self.count) in self._clean:
+            self.x, self.y = jax.tree.map(own, (self.x, self.y), (copies.x, copies.y))
+        else:
+            self.x, self.y = jax.tree.map(own, (self.x, self.y))
+        self.noise, self.spread = own(self.noise), jax.tree.map(own, self.spread)
+
     def restrict(self, x: Any, unread: dict[int, np.ndarray], rowwise: bool) -> None:
         """Keep only the x that the model uses; `unread` marks a matrix's unused columns."""
         self.x, self._unread, self.keep_x = x, unread, not rowwise
@@ -161,7 +176,7 @@ class Source:
             x = self._without_unread(x)
             if not traced:
                 self._check(x, y, noise, spread, rows)
-        return Block(x, as_real(y), self._weight(noise, y), spread), clean
+        return Block(x, as_real(y), self._weight(noise, y, clean), spread), clean
 
     def sample(self, size: int) -> Block:
         if self.count <= size:
@@ -217,17 +232,18 @@ class Source:
             leaves[at] = xp.where(unread & ~xp.isfinite(leaves[at]), 0, leaves[at])
         return tree.unflatten(leaves)
 
-    def _weight(self, noise: Any, y: Any) -> Any:
+    def _weight(self, noise: Any, y: Any, clean: bool) -> Any:
         if noise is None:
             return None
         xp = namespace(noise)
         if noise.ndim > 1 and y.dtype.kind == "c":
             noise = xp.stack([noise, noise], axis=-1)
-        usable = noise > 0
+        as_weight = xp.reciprocal if self.noise_name == "sigma" else xp.sqrt
+        if clean:
+            return as_real(as_weight(noise))
         # NaN stays NaN, to mark a missing row; a zero must not reach the derivative of the root.
-        safe = xp.where(usable, noise, 1)
-        weight = 1 / safe if self.noise_name == "sigma" else xp.sqrt(safe)
-        return as_real(xp.where(usable, weight, xp.where(noise == 0, 0, np.nan)))
+        weight = as_weight(xp.where(noise > 0, noise, 1))
+        return as_real(xp.where(noise > 0, weight, xp.where(noise == 0, 0, np.nan)))
 
     def _shaped_noise(self, value: Any) -> Any:
         if value is None:

@@ -116,7 +116,8 @@ def _coloured(noise: Any, errors: np.ndarray) -> np.ndarray:
         return errors
     if isinstance(noise, Correlated):
         return errors @ np.asarray(noise.factor).T
-    carried, previous = np.asarray(noise.carried()), np.asarray(noise.previous)
+    count = errors.shape[-1]
+    carried, previous = np.asarray(noise.carried(count)), np.asarray(noise.previous(count))
     series = np.ascontiguousarray((errors * np.sqrt(1 - carried**2)).T)
     for row in np.flatnonzero(carried):
         series[row] += carried[row] * series[previous[row]]

@@ -12,6 +12,7 @@ import numpy as np
 from jaxlsq.api.inputs.job import Job
 from jaxlsq.errors import InputError
 from jaxlsq.execution.chunked import Chunked
+from jaxlsq.execution.resident import Resident
 from jaxlsq.inference.estimate import Estimate
 from jaxlsq.solvers.rows import block_cost
 
@@ -23,10 +24,10 @@ class Kept:
     def __init__(self, job: Job, estimate: Estimate) -> None:
         source = job.source
         self._job, self._estimate = job, estimate
-        arrays = source.arrays
-        self.is_private = sum(leaf.nbytes for leaf in _mutable(arrays)) <= _LARGEST_COPY
+        self.is_private = sum(leaf.nbytes for leaf in _mutable(source.arrays)) <= _LARGEST_COPY
         if self.is_private:
-            source.x, source.y, source.noise, source.spread = jax.tree.map(_copied, arrays)
+            copied = isinstance(job.rows, Resident) and isinstance(job.rows.data.y, np.ndarray)
+            source.own_arrays(job.rows.data if copied else None)  # type: ignore[union-attr]
         else:
             self._witnesses = self._sampled()
 
@@ -68,7 +69,3 @@ class Kept:
 
 def _mutable(arrays: Any) -> list[np.ndarray]:
     return [leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, np.ndarray)]
-
-
-def _copied(leaf: Any) -> Any:
-    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf

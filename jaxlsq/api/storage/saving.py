@@ -161,7 +161,7 @@ def _rebuilt(document: dict[str, Any], model: Model, start: dict[str, Any]) -> F
     form = reading.form.but(loss=loss, orthogonal=document["orthogonal"])
     # Only the kind of correlation is kept: its factor belongs to the rows, and is as large.
     rho = values.decode_array(document["ar1"])
-    noise: Any = Correlated(None) if rho is None else Autoregressive(rho, None, None)
+    noise: Any = Correlated(None) if rho is None else Autoregressive(rho)
     settings |= {"setting": estimate.loss_scale, "noise": noise if document["correlated"] else None}
     problem = Problem(form, reading.constants, **settings)
     conventions = Conventions(**{name: document["conventions"][name] for name in _CONVENTIONS})
