@@ -43,7 +43,9 @@ def fit_stream(
         job = stream.job
         if settings.descends or not has_closed_form(job.problem):
             stream.survey()
-        placed = job.problem.domain
+        else:
+            stream.hold_if_short()
+        placed = job.problem.domain if isinstance(job.source, Stream) else None
         estimate, method = solve(job)
         # A basis placed on the first chunk may suit the whole of the data badly.
         if placed is not None and not estimate.condition < gram_limit(estimate.theta):
@@ -53,6 +55,6 @@ def fit_stream(
     if estimate.status == Status.TOO_FEW_ROWS:
         raise InputError("No rows are left to fit: every one has a NaN or a weight of zero.")
     description = Description.of(job, settings, method)
-    result = Fit(description, estimate, job.problem, stream.n_dropped)
+    result = Fit(description, estimate, job.problem, job.source.n_dropped)
     announce(result, settings)
     return result

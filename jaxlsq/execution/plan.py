@@ -48,7 +48,7 @@ def _plan(rows: int, width: int, accelerated: bool) -> Plan:
 
 def rows_evaluated(rows: int, parameters: int) -> int:
     """How many to predict in one call. Padding is computed too, so there are more sizes."""
-    most = _power_of_two((2**23 if is_accelerated() else 2**18) // parameters)
+    most = _power_of_two((2**23 if is_accelerated() else 2**17) // parameters)
     return min(max(_power_of_two(rows), 256), most)
 
 

@@ -66,11 +66,11 @@ def scope(dtype: np.dtype, device: Any) -> Iterator[None]:
 
 @functools.cache
 def _unqueued_cpu() -> Any:
-    """Where JAX has only its one CPU device, a twin that runs programs in the calling thread.
+    """A twin of JAX's CPU, where that is the default, which runs programs in the calling thread.
 
     JAX's own hands each program to another thread, which takes as long as a small fit.
     """
-    if [device.platform for device in jax.devices()] != ["cpu"]:
+    if jax.default_backend() != "cpu" or jax.process_count() > 1:
         return None
     return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
 

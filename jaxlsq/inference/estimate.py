@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlsq.linalg.dense import matmul
+from jaxlsq.linalg.fences import small_step
 from jaxlsq.linalg.inverse import Inverse, invert, unseen_directions
 from jaxlsq.linalg.triangle import Route, nonzero
 from jaxlsq.problem.block import Block, per_row
@@ -84,7 +85,8 @@ def estimate(rows: Rows, problem: Problem, solution: Solution, rules: Convention
             problem.with_loss(Sandwiched(loss, side), problem.setting) for side in (False, True)
         ]
     tallies = [rows.reduce(_frozen_tally, layer, theta) for layer in layers]
-    return _assembled(problem, solution, sums, tallies, rules)
+    found = _assembled(problem, solution._replace(history=None, path=None), sums, tallies, rules)
+    return found._replace(history=solution.history, path=solution.path)
 
 
 def _frozen_tally(block: Block, problem: Problem, theta: Array) -> Tally:
@@ -112,7 +114,7 @@ def _sums(block: Block, problem: Problem, theta: Array) -> _Sums:
     return sums._replace(spread=jnp.stack([jnp.sum(centred**2), jnp.sum(y**2)]))
 
 
-@jax.jit
+@small_step
 def _assembled(
     problem: Problem,
     solution: Solution,
@@ -175,8 +177,8 @@ def _assembled(
         dof=dof.astype(int),
         steps=solution.steps,
         status=first_status((count == 0, Status.TOO_FEW_ROWS), otherwise=solution.status),
-        history=solution.history,
-        path=solution.path,
+        history=None,
+        path=None,
         loss_scale=solution.setting if isinstance(loss, Robust) else None,
     )
 

@@ -4,15 +4,16 @@ A gradient is multiplied by the covariance's root, in the basis that the fit was
 covariance itself would square the cancellation between terms.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxlsq.inference.estimate import Estimate
 from jaxlsq.linalg import twofold
-from jaxlsq.linalg.dense import combined, epsilon, matmul
+from jaxlsq.linalg.dense import epsilon, matmul, mixed, sum_of_squares
 from jaxlsq.linalg.triangle import column_norms, nonzero
+from jaxlsq.problem.block import per_row
 from jaxlsq.problem.problem import Problem
 
 
@@ -34,14 +35,25 @@ def response(problem: Problem, point: Point, x: Array) -> Array:
     return problem.form.loss.response(problem.predict(point.theta, x))
 
 
-def prediction_and_error(problem: Problem, point: Point, x: Array) -> Array:
-    """The model's own output and its standard error, side by side on the last axis."""
+class Band(NamedTuple):
+    point: Point
+    critical: Any  # the half-width, in standard errors
+    variance: Any  # of a new row of unit weight; zero for the curve itself
+
+
+def band_ends(problem: Problem, band: Band, x: Array, sigma: Any = 1) -> tuple[Array, Array]:
+    """`sigma` is each new row's noise, relative to a row of unit weight."""
+    point = band.point
     assert point.root is not None
     prediction, columns = problem.linearize(point.theta, x)
     gradients = jnp.concatenate([part.reshape(len(part), -1) for part in columns])
-    error = column_norms(combined(gradients.T, point.root).T)
-    error = jnp.where(undetermined(point, gradients), jnp.inf, error)
-    return jnp.stack([prediction, error.reshape(prediction.shape)], axis=-1)
+    variance = sum_of_squares(mixed(gradients, point.root))
+    variance = jnp.where(undetermined(point, gradients), jnp.inf, variance)
+    noise = band.variance * per_row(jnp.asarray(sigma), prediction) ** 2
+    reach = band.critical * jnp.sqrt(variance.reshape(prediction.shape) + noise)
+    # Symmetric in the model's own output, so that a probability stays within [0, 1].
+    response = problem.form.loss.response
+    return response(prediction - reach), response(prediction + reach)
 
 
 def derived_error(problem: Problem, estimate: Estimate, gradients: Array) -> Array:

@@ -32,39 +32,25 @@ def combined(columns: Array, amounts: Array) -> Array:
     return matvec(jnp.expand_dims(columns, range(1, amounts.ndim)), amounts.T)
 
 
+def mixed(rows: Array, amounts: Array) -> Array:
+    """`amounts.T @ rows` for long rows. A few are summed term by term, which vectorises."""
+    if len(rows) > _LARGEST_UNROLLED:
+        return matmul(amounts.T, rows)
+    return functools.reduce(jnp.add, map(jnp.outer, amounts, rows))
+
+
+def sum_of_squares(rows: Array) -> Array:
+    """Over the first axis, in the same manner."""
+    squares = rows**2
+    return squares.sum(0) if len(rows) > _LARGEST_UNROLLED else functools.reduce(jnp.add, squares)
+
+
 def norm(vector: Array) -> Array:
     return jnp.sqrt(jnp.sum(vector**2))
 
 
 def epsilon(like: Array) -> float:
     return float(jnp.finfo(like.dtype).eps)
-
-
-@jax.custom_jvp
-def stored(arrays: Any) -> Any:
-    """The same arrays, which XLA must write out before it goes on.
-
-    On a CPU it fuses across an `optimization_barrier`, into loops that may repeat work or fail to
-    vectorise. It cannot fuse across a `while`, even one that never runs.
-    """
-    return _fenced(arrays)
-
-
-stored.defjvp(lambda primals, tangents: (stored(*primals), *tangents))
-
-
-@jax.jit
-def _fenced(arrays: Any) -> Any:
-    def through_loop(arrays: Any) -> Any:
-        state = lax.optimization_barrier(jnp.array(False)), arrays
-        return lax.while_loop(lambda s: s[0], lambda s: jax.tree.map(_flipped, s), state)[1]
-
-    return lax.platform_dependent(arrays, cpu=through_loop, default=lambda arrays: arrays)
-
-
-def _flipped(array: Array) -> Array:
-    """Any change will do: XLA takes what a loop leaves alone out of it."""
-    return ~array if array.dtype == bool else -array
 
 
 def qr_factor(rows: Array) -> Array:

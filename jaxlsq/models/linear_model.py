@@ -22,7 +22,9 @@ class Centred(ByValue):
         return sample[0] + (sample - sample[0]).sum(axis=0) / sample.shape[0]
 
     def matrix(self, domain: Array) -> Twofold:
-        return twofold.exact(jnp.eye(len(domain) + 1, dtype=domain.dtype).at[0, 1:].set(-domain))
+        size = len(domain)
+        shift = jnp.pad(domain[None], ((0, size), (1, 0)))
+        return twofold.exact(jnp.eye(size + 1, dtype=domain.dtype) - shift)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlsq.linalg.dense import combined, matmul
+from jaxlsq.linalg.dense import combined, matmul, mixed
 from jaxlsq.linalg.gram import Sums, sums
 from jaxlsq.linalg.triangle import Route, reduce_columns
 from jaxlsq.problem.block import Block
@@ -46,9 +46,6 @@ class MatrixProblem:
 
 
 def _residuals(block: Block, theta: Array) -> Array:
-    if sums.value is Sums.UNKNOWN and theta.size <= 16:
-        # Left to itself, XLA hands each row's short sum to a library.
-        fitted = sum(column[:, None] * row for column, row in zip(block.x.T, theta, strict=True))
-    else:
-        fitted = combined(block.x, theta)
-    return (block.y.reshape(len(block.x), -1) - fitted).T * block.weight
+    # Left to itself, XLA would hand each row's short sum to a library.
+    fitted = mixed(block.x.T, theta) if sums.value is Sums.UNKNOWN else combined(block.x, theta).T
+    return (block.y.reshape(len(block.x), -1).T - fitted) * block.weight

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxlsq.linalg import twofold
-from jaxlsq.linalg.dense import in_lockstep, matvec, stored
+from jaxlsq.linalg.dense import in_lockstep, matvec
+from jaxlsq.linalg.fences import stored
 from jaxlsq.linalg.gram import is_fused
 from jaxlsq.linalg.triangle import Factor, Gram, Route, nonzero, reduce_columns
 from jaxlsq.linalg.twofold import Twofold

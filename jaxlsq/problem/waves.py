@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxlsq.linalg.dense import stored
+from jaxlsq.linalg.fences import stored
 from jaxlsq.linalg.gram import Sums, sums
 from jaxlsq.problem.jaxprs import bind, walk
 

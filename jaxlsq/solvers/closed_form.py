@@ -14,6 +14,7 @@ from jax import Array
 
 from jaxlsq.linalg import twofold
 from jaxlsq.linalg.dense import epsilon, matmul, norm
+from jaxlsq.linalg.fences import small_step
 from jaxlsq.linalg.inverse import Inverse, invert, trustworthy
 from jaxlsq.linalg.triangle import Route, column_norms
 from jaxlsq.linalg.twofold import Twofold
@@ -79,7 +80,7 @@ def _exact_slope(block: Block, problem: Any, theta: Twofold) -> tuple[Twofold, T
     return compensated(lambda at: problem.products(block, at), theta)
 
 
-@jax.jit
+@small_step
 def _solved(problem: Any, theta: Array, tally: Tally, sums: Moments, solver: ClosedForm) -> _State:
     route, size = solver.route, len(theta)
     triangle = problem.penalized(tally, theta).reduced.triangle(size)
@@ -124,7 +125,9 @@ def _corrected(state: _State, problem: Any, route: Route, slope: Twofold, cost: 
     remaining = twofold.rounded(cost) + penalty - jnp.sum(explained**2, axis=0)
     floor = rounding_floor(state.moments, inverse.norms, theta.high)
     # The triangle's error, in the coordinates that it whitens, is what each step leaves behind.
-    next_correction = correction * epsilon(floor) * inverse.condition ** (1 + (route is Route.NORMAL))
+    next_correction = (
+        correction * epsilon(floor) * inverse.condition ** (1 + (route is Route.NORMAL))
+    )
     return state._replace(
         theta=twofold.add(twofold.exact(total.high), twofold.exact(total.low)),
         cost=jnp.where(helps, jnp.maximum(remaining, 0), state.cost),
@@ -134,7 +137,7 @@ def _corrected(state: _State, problem: Any, route: Route, slope: Twofold, cost: 
     )
 
 
-@jax.jit
+@small_step
 def _finished(state: _State, problem: Any, solver: ClosedForm) -> Solution:
     status = first_status(
         (~trustworthy(state.inverse, solver.route), Status.ILL_CONDITIONED),

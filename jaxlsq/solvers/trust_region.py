@@ -17,6 +17,7 @@ from jax import Array
 
 from jaxlsq.linalg import twofold
 from jaxlsq.linalg.dense import epsilon, matmul, matvec, norm, svd
+from jaxlsq.linalg.fences import bundled, small_step, unbundled
 from jaxlsq.linalg.inverse import invert, rank_tolerance
 from jaxlsq.linalg.triangle import Route, column_norms, nonzero
 from jaxlsq.problem.moments import Moments
@@ -89,19 +90,26 @@ class TrustRegion:
     ) -> _State:
         """To the end, or to a pause at step `until`."""
 
-        def running(state: _State) -> Array:
+        def running(carried: tuple[Any, Any]) -> Array:
+            state = unbundled(carried[0])
             going = state.status == RUNNING
             return going if until is None else going & (state.steps < until)
 
-        def step(state: _State) -> _State:
-            trial = project(rows, problem, state.trial)[0] if self.projected else state.trial
+        def step(carried: tuple[Any, Any]) -> tuple[Any, Any]:
+            bundle, history = carried
+            trial = unbundled(bundle).trial
+            trial = project(rows, problem, trial)[0] if self.projected else trial
             tally = rows.reduce(block_tally, problem, trial, self.route)
-            return _advanced(state, problem, trial, tally, moments, self)
+            bundle = _advanced(bundle, problem, trial, tally, moments, self)
+            return bundle, None if history is None else _noted(history, bundle)
 
-        return rows.loop(running, step, state)
+        start = bundled(state._replace(history=None)), state.history
+        bundle, history = rows.loop(running, step, start)
+        return unbundled(bundle)._replace(history=history)
 
     def finish(self, state: _State, problem: Problem, moments: Moments) -> Solution:
-        return _finished(state, problem, moments, self)
+        solution = _finished(state._replace(history=None), problem, moments, self)
+        return solution._replace(history=state.history)
 
 
 @jax.jit
@@ -125,16 +133,17 @@ def _initial(theta: Array, solver: TrustRegion) -> _State:
     )
 
 
-@jax.jit
+@small_step
 def _advanced(
-    state: _State,
+    bundle: Any,
     problem: Problem,
     trial: Array,
     tally: Tally,
     moments: Moments,
     solver: TrustRegion,
-) -> _State:
+) -> Any:
     """Judge the trial point, resize the region, and propose the next one."""
+    state: _State = unbundled(bundle)
     old, new = state.point, _point(problem, trial, tally)
     first, length = state.steps < 0, state.length
     reduction, usable = _reduction(problem, old, new, moments)
@@ -172,11 +181,8 @@ def _advanced(
         (state.steps + 1 >= solver.max_steps, Status.OUT_OF_STEPS),
         otherwise=RUNNING,
     )
-    history = state.history
-    if history is not None:
-        history = jax.lax.dynamic_update_index_in_dim(history, point.cost, state.steps + 1, 0)
     predicted = jnp.sum(change * (2 * point.projection - change))
-    return _State(
+    state = _State(
         point=point,
         trial=proposal,
         scale=scale,
@@ -188,8 +194,15 @@ def _advanced(
         setbacks=setbacks,
         steps=state.steps + 1,
         status=status,
-        history=history,
+        history=None,
     )
+    return bundled(state)
+
+
+@jax.jit
+def _noted(history: Array, bundle: Any) -> Array:
+    state = unbundled(bundle)
+    return jax.lax.dynamic_update_index_in_dim(history, state.point.cost, state.steps, 0)
 
 
 def _either(condition: Array, a: _Point, b: _Point) -> _Point:
@@ -271,7 +284,7 @@ def _silenced(problem: Problem, negligible: Array) -> Array:
     return negligible & amplitudes.any(axis=1) & jnp.all(~amplitudes | negligible, axis=1)
 
 
-@jax.jit
+@small_step
 def _finished(state: _State, problem: Problem, moments: Moments, solver: TrustRegion) -> Solution:
     point = state.point
     held = problem.pressed(point.theta, matvec(point.factor.T, point.projection))
@@ -292,7 +305,7 @@ def _finished(state: _State, problem: Problem, moments: Moments, solver: TrustRe
         moments=moments,
         status=state.status,
         steps=state.steps,
-        history=state.history,
+        history=None,
         setting=problem.setting,
     )
     return judged(problem, solution, solver.route, floor)

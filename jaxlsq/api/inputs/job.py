@@ -80,7 +80,7 @@ class Job:
                 form,
                 reading.constants,
                 fixed=fixed_vector(given, form.layout, dtype),
-                domain=None if form.basis is None else form.basis.domain(self._domain_sample()),
+                domain=self.domain(form),
                 ridge=None if _is_zero(options.ridge) else self._scalar(options.ridge),
                 bounds=bounds_matrix(given, form.layout, self.start, self.absent),
             )
@@ -95,6 +95,10 @@ class Job:
     def log_determinant(self) -> Any:
         """Of the correlation between the rows' errors."""
         return log_determinant(self.problem.noise, self.source.count)
+
+    def domain(self, form: Form) -> Any:
+        """The numbers that place the form's basis on these rows."""
+        return None if form.basis is None else form.basis.domain(self._domain_sample())
 
     def but(self, problem: Problem) -> "Job":
         other = copy.copy(self)

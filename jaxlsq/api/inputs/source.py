@@ -74,7 +74,10 @@ class Source:
         def own(leaf: Any, copy: Any = None) -> Any:
             if not isinstance(leaf, np.ndarray):
                 return leaf
-            alike = copy is not None and (copy.dtype, copy.shape[1:]) == (leaf.dtype, leaf.shape[1:])
+            alike = copy is not None and (copy.dtype, copy.shape[1:]) == (
+                leaf.dtype,
+                leaf.shape[1:],
+            )
             return copy[: self.count] if alike else leaf.copy()
 
         if copies is not None and (0, self.count) in self._clean:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxlsq.api.inputs.arrays import as_array, as_predictors, floating
-from jaxlsq.api.inputs.job import Job
+from jaxlsq.api.inputs.job import Job, rows_of
 from jaxlsq.api.inputs.options import Options
 from jaxlsq.api.inputs.source import Source
 from jaxlsq.errors import InputError
@@ -20,6 +20,7 @@ from jaxlsq.execution.plan import plan
 from jaxlsq.problem.block import Block
 
 _SAMPLE = 16384
+_FIRST_SAMPLE = 2048
 _MANY_ROWS = 1 << 40
 
 
@@ -46,16 +47,29 @@ class Stream:
         self._scalar_noise = options.weights if options.sigma is None else options.sigma
         self.is_weighted_stream = job.conventions.weighted
         self._digest: Any = None
-        self._sample = jax.tree.map(np.array, job.source.sample(_SAMPLE))
+        self._sample = jax.tree.map(np.array, job.source.sample(_FIRST_SAMPLE))
         self.count = job.source.count
         job.plan = plan(_MANY_ROWS, (len(job.start) + 1) * job.outputs)
         job.rows = Chunked(self._pieces, self._load, job.plan, dtype)
         job.source = self  # type: ignore[assignment]
         self._dropped: dict[int, int] = {}
+        self._begun: Iterator[Any] | None = None
 
     @property
     def n_dropped(self) -> int:
         return sum(self._dropped.values())
+
+    def hold_if_short(self) -> None:
+        """Rows that end within the first piece are fitted as any others in memory."""
+        job, pieces = self.job, self._cut()
+        first = next(pieces)
+        if len(first[1]) == job.plan.capacity:
+            self._begun = itertools.chain([first], pieces)
+            return
+        job.source = source = self._source(first, 0)
+        job.plan = plan(source.count, (len(job.start) + 1) * job.outputs)
+        job.rows = rows_of(source, job.plan, traced=False)
+        job.problem = job.problem._replace(domain=job.domain(job.problem.form))
 
     def survey(self) -> None:
         """One pass to count and sample the rows."""
@@ -82,7 +96,8 @@ class Stream:
         first_pass, offset, digest = self._digest is None, 0, _Digest()
         sampler = _Sampler() if first_pass else None
         self._dropped.clear()
-        for piece in _recut(self._arrays(), self.job.plan.capacity, self.job.dtype):
+        pieces, self._begun = self._begun or self._cut(), None
+        for piece in pieces:
             digest.add(piece)
             if sampler is not None:
                 sampler.add(piece)
@@ -96,6 +111,9 @@ class Stream:
                 "The stream gave different data on a later pass. chunks() must start from the "
                 "beginning each time, and yield the same rows in the same order."
             )
+
+    def _cut(self) -> Iterator[Any]:
+        return _recut(self._arrays(), self.job.plan.capacity, self.job.dtype)
 
     def _source(self, arrays: Any, offset: int | None) -> Source:
         x, y, noise = arrays

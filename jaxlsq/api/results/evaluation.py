@@ -5,12 +5,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxlsq.api.inputs.arrays import as_predictors, floating, leaf_names
 from jaxlsq.api.inputs.reading import Reading, retraced
 from jaxlsq.errors import InputError
-from jaxlsq.execution.borrowed import borrow, is_borrowed
+from jaxlsq.execution.borrowed import borrow, is_borrowed, padded
 from jaxlsq.execution.compiling import compiled
 from jaxlsq.execution.plan import rows_evaluated
 from jaxlsq.execution.precision import is_traced
@@ -25,37 +24,42 @@ def predict(reading: Reading, problem: Problem, theta: Any, x: Any) -> Any:
 
 
 def on_rows(
-    function: Callable[..., Array],
-    reading: Reading,
-    problem: Problem,
-    theta: Any,
-    x: Any,
-    *args: Any,
+    function: Callable[..., Any], reading: Reading, problem: Problem, point: Any, *rows: Any
 ) -> Any:
-    """`function(problem, theta, x, *args)`, which gives a result for each row. `x` is prepared."""
+    """`function(problem, point, *rows)`, whose results have a row each. The first rows are x."""
+    x, dtype = rows[0], jax.tree.leaves(point)[0].dtype
     leaves = jax.tree.leaves(x)
     count = len(leaves[0]) if leaves else None
     if not problem.form.rowwise and leaves and count != len(jax.tree.leaves(reading.x_specs)[0]):
-        reading = retraced(reading, x, len(leaves[0]), theta.dtype)
+        reading = retraced(reading, x, len(leaves[0]), dtype)
         problem = problem._replace(
             form=problem.form.but(program=reading.form.program), constants=reading.constants
         )
     if is_traced():
-        return function(problem, theta, x, *args)
-    if not problem.form.rowwise or not count or namespace(x) is not np:
-        x = jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, x)
-        return np.array(compiled(_evaluated)(function, problem, theta, x, *args))
-    size, program = rows_evaluated(count, len(theta)), compiled(_evaluated, one_core=True)
+        return function(problem, point, *rows)
+    if not problem.form.rowwise or not count or namespace(rows) is not np:
+        rows = jax.tree.map(lambda a: a.view() if isinstance(a, np.ndarray) else a, rows)
+        return jax.tree.map(np.array, compiled(_evaluated)(function, problem, point, rows))
+    size = rows_evaluated(count, len(problem.form.layout.free))
+    program = compiled(_evaluated, one_core=True)
 
-    def part(start: int) -> np.ndarray:
-        chunk = jax.tree.map(lambda leaf: borrow(leaf[start : start + size], size, size), x)
-        return np.asarray(program(function, problem, theta, chunk, *args))[: count - start]
+    def part(start: int, hand_over: Callable[..., Any]) -> Any:
+        chunk = jax.tree.map(lambda leaf: hand_over(leaf[start : start + size], size, size), rows)
+        values = program(function, problem, point, chunk)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[: count - start], values)
 
-    starts, results = range(0, count, size), None
-    for start, values in zip(starts, in_parallel(part, starts, theta.dtype, problem), strict=True):
-        if results is None:
-            results = np.empty((count, *values.shape[1:]), values.dtype)
-        results[start : start + size] = values
+    if count <= size:
+        return jax.tree.map(np.array, part(0, padded))
+    shapes = program.eval_shape(function, problem, point, jax.tree.map(lambda a: a[:size], rows))
+    results = jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), shapes)
+
+    def fill(start: int) -> None:
+        for whole, values in zip(
+            *map(jax.tree.leaves, (results, part(start, borrow))), strict=True
+        ):
+            whole[start : start + size] = values
+
+    list(in_parallel(fill, range(0, count, size), dtype, problem))
     return results
 
 
@@ -80,8 +84,8 @@ def prepared(reading: Reading, x: Any, dtype: np.dtype) -> tuple[Any, bool]:
     return tree.unflatten(leaves), single
 
 
-def _evaluated(
-    function: Callable[..., Array], problem: Problem, theta: Array, x: Any, *args: Any
-) -> Array:
-    x = jax.tree.map(lambda a: a.rows(0, len(a)) if is_borrowed(a) else a, x, is_leaf=is_borrowed)
-    return function(problem, theta, x, *args)
+def _evaluated(function: Callable[..., Any], problem: Problem, point: Any, rows: Any) -> Any:
+    rows = jax.tree.map(
+        lambda a: a.rows(0, len(a)) if is_borrowed(a) else a, rows, is_leaf=is_borrowed
+    )
+    return function(problem, point, *rows)

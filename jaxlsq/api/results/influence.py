@@ -126,7 +126,6 @@ def influence(fit: "Fit") -> Influence:
         both = _each_row(job, problem, estimate.theta, root)
     shape, is_complex = fit.description.reading.outputs
     leverage, residuals = (part.reshape(-1, *shape, *[2] * is_complex) for part in both)
-    eps = np.finfo(estimate.theta.dtype).eps
     exact = not loss.fixes_noise and estimate.rss**0.5 <= 100 * estimate.floor
     return Influence(
         leverage=_frozen(np.minimum(leverage, 1, out=leverage)),
@@ -134,10 +133,15 @@ def influence(fit: "Fit") -> Influence:
         variance=float(estimate.variance),
         dof=fit.error_dof if loss is SQUARED else None,
         rank=int(estimate.rank),
-        rounding=min(1e3 * eps * np.fmax(estimate.condition, 1), eps**0.25),
+        rounding=leverage_rounding(fit),
         normal=not (loss.fixes_noise or exact),
         resistant=bool(resistant or exact),
     )
+
+
+def leverage_rounding(fit: "Fit") -> Any:
+    eps = np.finfo(fit.estimate.theta.dtype).eps
+    return min(1e3 * eps * np.fmax(fit.estimate.condition, 1), eps**0.25)
 
 
 def variance_inflation(fit: "Fit") -> Any:

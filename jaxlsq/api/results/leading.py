@@ -12,7 +12,7 @@ import numpy as np
 from jaxlsq.api.results.evaluation import on_rows
 from jaxlsq.errors import InputError
 from jaxlsq.execution.run import run
-from jaxlsq.inference.propagation import Point, basis_matrix
+from jaxlsq.inference.propagation import basis_matrix
 from jaxlsq.problem.losses import Robust
 from jaxlsq.problem.noise import Correlated
 from jaxlsq.problem.problem import Problem
@@ -28,13 +28,15 @@ def for_each_fit(function: Callable[..., Any], fit: "Fit", *args: Any) -> Any:
         return run(_Each(function, fit.shape), _for_evaluation(fit.problem), estimate, *args)
 
 
-def for_each_row(function: Callable[..., Any], fit: "Fit", point: Point, x: Any) -> Any:
-    """`function(problem, point, x)` on a prepared x. The fit's axes come after that of the rows."""
+def for_each_row(function: Callable[..., Any], fit: "Fit", own: Any, *rows: Any) -> Any:
+    """`function(problem, own, *rows)`, where `own` has the fit's axes and the rows begin with x.
+
+    In each result, the fit's axes come after that of the rows.
+    """
     if not math.prod(fit.shape):
         raise InputError("No fits were selected, so there is nothing to predict from.")
-    first = point.theta[(0,) * len(fit.shape)]
     problem = _for_evaluation(fit.problem)
-    return on_rows(_OnRows(function, fit.shape), fit.description.reading, problem, first, x, point)
+    return on_rows(_OnRows(function, fit.shape), fit.description.reading, problem, own, *rows)
 
 
 def member(fit: "Fit", index: Any) -> "Fit":
@@ -84,13 +86,15 @@ class _OnRows:
     function: Callable[..., Any]
     shape: tuple[int, ...]
 
-    def __call__(self, problem: Problem, _: Any, x: Any, point: Point) -> Any:
-        each = _Each(lambda problem, point: self.function(problem, point, x), self.shape)
-        return jnp.moveaxis(each(problem, point), len(self.shape), 0)
+    def __call__(self, problem: Problem, own: Any, *rows: Any) -> Any:
+        each = _Each(lambda problem, own: self.function(problem, own, *rows), self.shape)
+        return jax.tree.map(lambda a: jnp.moveaxis(a, len(self.shape), 0), each(problem, own))
 
 
 def rows_last(values: Any, shape: tuple[int, ...], convert: Callable[[Any], Any]) -> Any:
     """Convert each row that `for_each_row` gave, and move the fit's axes to the front."""
+    if not shape:
+        return convert(values)
     count, depth = len(values), len(shape)
     rows = convert(values.reshape(count * math.prod(shape), *values.shape[1 + depth :]))
     rows = rows.reshape(count, *shape, *rows.shape[1:])

@@ -11,9 +11,8 @@ from jaxlsq.api.results.evaluation import prepared
 from jaxlsq.api.results.leading import for_each_row, rows_last
 from jaxlsq.errors import InputError
 from jaxlsq.inference.distributions import critical_value
-from jaxlsq.inference.propagation import Point, prediction_and_error, response
-from jaxlsq.problem.block import from_real, namespace, per_row
-from jaxlsq.problem.losses import Logistic
+from jaxlsq.inference.propagation import Band, Point, band_ends, response
+from jaxlsq.problem.block import from_real, namespace
 
 if TYPE_CHECKING:
     from jaxlsq.api.results.result import Fit
@@ -35,23 +34,26 @@ def interval(
         raise InputError(f"Unknown kind {kind!r}. {choices(kind, _KINDS)}")
     if kind == "confidence" and (sigma is not None or weights is not None):
         raise InputError('sigma and weights describe new rows, so they need kind="prediction".')
-    loss, estimate = fit.problem.form.loss, fit.estimate
+    estimate = fit.estimate
     with fit.precision() as dtype:
         critical = critical_value(level, fit.error_dof)
         require_covariance(fit)
         x, single = prepared(fit.description.reading, x, dtype)
-        both = for_each_row(prediction_and_error, fit, Point.of(estimate), x)
-        xp, centre, error = namespace(both), both[..., 0], both[..., 1]
+        xp, beside = namespace(estimate.variance, critical), []
+        variance = xp.zeros(fit.shape, dtype)
         if kind == "prediction":
-            spread = _new_sigma(fit, x, len(centre), sigma, weights)
-            spread = spread.reshape(len(spread), *[1] * len(fit.shape), *spread.shape[1:])
-            scale = per_row(xp.sqrt(xp.asarray(estimate.variance))[None], error)
-            error = xp.hypot(error, scale * per_row(spread, error))
-        reach = per_row(xp.asarray(critical)[None], error) * error
-        ends = [(centre + sign * reach).astype(dtype) for sign in (-1, 1)]
-        if isinstance(loss, Logistic):  # symmetric in the log-odds, so that it stays within [0, 1]
-            ends = [xp.exp(-xp.logaddexp(0, -end)) for end in ends]
-        return _like_y(fit, ends[0], single), _like_y(fit, ends[1], single)
+            spread = _new_sigma(fit, x, _row_count(fit, x), sigma, weights).astype(dtype)
+            beside = [spread] * (spread.size > 1)
+            variance = estimate.variance * (1 if beside else spread.ravel()[0] ** 2)
+        band = Band(Point.of(estimate), xp.full(fit.shape, critical, dtype), variance)
+        low, high = for_each_row(band_ends, fit, band, x, *beside)
+        return _like_y(fit, low, single), _like_y(fit, high, single)
+
+
+def _row_count(fit: "Fit", x: Any) -> int:
+    """A model that reads no x gives as many rows as it was fitted to."""
+    leaves = jax.tree.leaves(x) or fit.problem.form.program.closed.out_avals
+    return leaves[0].shape[0]
 
 
 def require_covariance(fit: "Fit") -> None:

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlsq.api.inputs.values import choices
-from jaxlsq.api.results.influence import reduced, with_data
+from jaxlsq.api.results.influence import leverage_rounding, reduced, with_data
 from jaxlsq.api.results.leading import to_user_matrix
 from jaxlsq.errors import InputError
 from jaxlsq.inference.estimate import Estimate
-from jaxlsq.inference.row_sums import scores
+from jaxlsq.inference.row_sums import Scores
+from jaxlsq.linalg.triangle import Route
 from jaxlsq.problem.losses import Custom, Robust
 
 if TYPE_CHECKING:
@@ -31,14 +32,21 @@ def sandwich(fit: "Fit", kind: str) -> "Fit":
     job, estimate = with_data(fit, "Sandwich errors"), fit.estimate
     if fit.dof <= 0:
         raise InputError("Sandwich errors need more rows than parameters.")
-    if _POWERS[kind] and fit.influence.pinned.any():
-        raise InputError(
-            f"{kind} is undefined, because row {np.argwhere(fit.influence.pinned)[0, 0]} has "
-            'leverage 1: the fit passes through it whatever its value. Use "HC1", or drop the row.'
-        )
-    bread, power = np.asarray(estimate.unit_root), job.dtype.type(_POWERS[kind])
+    bread = np.asarray(estimate.unit_root)
+    arguments = (fit.problem, estimate.theta, bread, leverage_rounding(fit))
     with fit.precision():
-        filling = reduced(job, scores, fit.problem, estimate.theta, bread, power).matrix
+        sums, pinned = reduced(job, Scores(_POWERS[kind], Route.NORMAL), *arguments)
+        squares, directions = np.linalg.eigh(np.nan_to_num(sums.matrix), "U")
+        if squares[0] > np.finfo(job.dtype).eps ** 0.25 * squares[-1]:
+            filling = (directions * np.sqrt(squares)).T
+        else:  # the noise is so uneven that its squares would lose the quiet directions
+            filling = reduced(job, Scores(_POWERS[kind], Route.QR), *arguments)[0].matrix
+    if _POWERS[kind] and pinned:
+        row = np.nanargmax(fit.leverage) // fit.leverage[0].size
+        raise InputError(
+            f"{kind} is undefined, because row {row} has leverage 1: the fit passes through it "
+            'whatever its value. Use "HC1", or drop the row.'
+        )
     inflation = float(estimate.count / fit.dof) if kind == "HC1" else 1.0
     return dataclasses.replace(
         fit,
