@@ -1,14 +1,19 @@
 """`jax.jit`, with the options that suit fitting on a CPU. They change only speed and rounding."""
 
 import functools
+import gc
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
 
 from jaxlsq.execution.plan import backend
+from jaxlsq.execution.workers import cores
 from jaxlsq.linalg.gram import Sums, sums
 
+_MAPS = Path("/proc/self/maps")
+_MOST_MAPS = 50_000  # Linux allows a process 65,530 by default
 _OLDER_EMITTER = "xla_cpu_use_fusion_emitters"
 _ALWAYS = {
     # It takes under half the time to compile a solver's many small kernels, and fuses sums.
@@ -36,14 +41,24 @@ def compiled(function: Callable[..., Any], one_core: bool = False) -> Callable[.
 def _jitted(function: Callable[..., Any], one_core: bool, platform: str) -> Callable[..., Any]:
     if platform != "cpu":
         return jax.jit(function, static_argnums=0)
-    options = _known(_ALWAYS | _ON_ONE_CORE if one_core else _ALWAYS)
+    # Code is generated in 32 parts by default, which only pays with as many cores.
+    options = _ALWAYS | {"xla_cpu_parallel_codegen_split_count": cores()}
+    options = _known(options | _ON_ONE_CORE if one_core else options)
 
     @functools.wraps(function)
     def tuned(*args: Any) -> Any:
+        _make_room()
         with sums(Sums.FUSED if _OLDER_EMITTER in options else Sums.SINGLE):
             return function(*args)
 
     return jax.jit(tuned, static_argnums=0, compiler_options=options)
+
+
+def _make_room() -> None:
+    """Each compiled program holds a hundred or more memory maps, and XLA crashes without one."""
+    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > _MOST_MAPS:
+        jax.clear_caches()
+        gc.collect()
 
 
 def _known(options: dict[str, Any]) -> dict[str, Any]:
