@@ -19,7 +19,7 @@ from jaxlsq.execution.plan import plan
 from jaxlsq.execution.precision import is_traced, working_precision
 from jaxlsq.execution.run import run
 from jaxlsq.linalg.dense import epsilon, matmul
-from jaxlsq.problem.block import namespace
+from jaxlsq.problem.block import as_real, namespace
 from jaxlsq.problem.matrix import MatrixProblem
 from jaxlsq.report.messages import ILL_CONDITIONED
 from jaxlsq.solvers.implicit import Differentiable
@@ -65,11 +65,11 @@ def lstsq(a: Any, b: Any, *, method: str = "auto", dtype: Any = None) -> LstsqRe
         if "c" not in (a.dtype.kind, b.dtype.kind):
             return _real(a, b, method, working)
         # A complex system is a real one of twice the size, with every singular value twice.
-        xp, size = namespace(a, b), a.shape[1]
-        a, b = floating(a, working), floating(b, working)
-        embedded = xp.block([[a.real, -a.imag], [a.imag, a.real]])
+        xp, a, b = namespace(a, b), floating(a, working).conj(), floating(b, working)
+        with np.errstate(invalid="ignore"):  # an infinity is refused below
+            embedded = as_real(xp.concatenate([a, 1j * a]))
         x, rss, rank, singular = _real(embedded, xp.concatenate([b.real, b.imag]), method, working)
-        return LstsqResult(x[:size] + 1j * x[size:], rss, rank // 2, singular[::2])
+        return LstsqResult(x[::2] + 1j * x[1::2], rss, rank // 2, singular[::2])
 
 
 def _real(a: Any, b: Any, method: str, dtype: np.dtype) -> LstsqResult:
@@ -78,11 +78,12 @@ def _real(a: Any, b: Any, method: str, dtype: np.dtype) -> LstsqResult:
     if size > max(2 * count, 256) and method != "normal":
         outcome = run(_very_wide, source.load())
     else:
+        source.keep_x = is_traced()  # patching a matrix that may be sound would copy it
         rows = rows_of(source, plan(count, size + sides), is_traced())
 
         def attempt(solver: Any, theta: Any, rows: Any) -> _Outcome:
-            program = _Solving(Differentiable(solver) if is_traced() else solver)
-            return run(program, rows, theta)
+            solver = Differentiable(solver) if is_traced() else solver
+            return run(_Solving(solver, MatrixProblem(source.keep_x)), rows, theta)
 
         outcome, _ = closed_form(
             attempt, rows, source, np.zeros((size, sides), dtype), method, True
@@ -102,9 +103,10 @@ def _real(a: Any, b: Any, method: str, dtype: np.dtype) -> LstsqResult:
 @dataclasses.dataclass(frozen=True)
 class _Solving:
     solver: Any
+    problem: MatrixProblem
 
     def __call__(self, rows: Rows, theta: Array) -> _Outcome:
-        return _outcome(self.solver(rows, MatrixProblem(), theta))
+        return _outcome(self.solver(rows, self.problem, theta))
 
 
 @jax.jit

@@ -61,12 +61,16 @@ class Each:
 
 
 def in_chunks(
-    each: Each, common: Any, own: Own, indices: np.ndarray, dtype: np.dtype
+    each: Each, common: Any, own: Own, indices: np.ndarray, dtype: np.dtype, quick: bool = False
 ) -> Iterator[tuple[np.ndarray, list[Packed]]]:
-    """Some of the indices and their results, until all are done. `own(indices)` gives inputs."""
+    """Some of the indices and their results, until all are done. `own(indices)` gives inputs.
+
+    A few groups of a `quick` program take less time than waking another core.
+    """
     devices, (width, size) = chosen_devices(), each.batching
     # Chunks are left part empty where that gives every core or device one.
     filled = min(size, -(-len(indices) // (width * (len(devices) or cores()))) * width)
+    filled = size if quick and not devices and len(indices) <= 8 * width else filled
     program = compiled(Each.__call__, one_core=True)
 
     def filled_out(leaf: Any) -> Any:

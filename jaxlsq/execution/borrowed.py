@@ -56,8 +56,10 @@ def is_borrowed(node: Any) -> bool:
     return isinstance(node, Borrowed)
 
 
-def borrow(array: np.ndarray, capacity: int, block: int) -> Borrowed:
-    """`array` as `capacity` rows, copied only if it has fewer or is oddly laid out."""
+def borrow(array: np.ndarray, capacity: int, block: int) -> Borrowed | np.ndarray:
+    """`array` as `capacity` rows, copied only if it has fewer, is small or is oddly laid out."""
+    if array[:1].nbytes * capacity < _WORTH_ALIGNING:
+        return padded(array, capacity, block)
     count, slack = len(array), _ALIGNMENT // array.itemsize
     if count != capacity or not _can_borrow(array):
         array = padded(array, capacity, block)

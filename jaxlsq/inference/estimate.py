@@ -1,6 +1,7 @@
 """From a solution to what users read: standard errors, degrees of freedom and quality of fit."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ from jaxlsq.linalg.triangle import Route, nonzero
 from jaxlsq.problem.block import Block, per_row
 from jaxlsq.problem.losses import SQUARED, Custom, Robust, Sandwiched
 from jaxlsq.problem.problem import Problem, Tally
-from jaxlsq.solvers.rows import Rows
+from jaxlsq.solvers.rows import Rows, either
 from jaxlsq.solvers.solution import Solution, Status, first_status, rounding_floor
 
 
@@ -69,14 +70,7 @@ class _Sums(NamedTuple):
 def estimate(rows: Rows, problem: Problem, solution: Solution, rules: Conventions) -> Estimate:
     loss, theta = problem.form.loss, solution.theta
     problem = problem._replace(setting=solution.setting)
-    plain = loss is SQUARED and not rules.weighted and problem.ridge is None
-    plain &= problem.noise is None and not problem.form.orthogonal
-    sums: _Sums | None
-    if solution.unweighted is not None:
-        rss = solution.cost - problem.penalty(theta)
-        sums = _Sums(rss, solution.unweighted, rss, rss, rss, rss)
-    else:
-        sums = None if plain else rows.reduce(_sums, problem, theta)
+    sums = _row_sums(rows, problem, solution, rules)
     layers = []
     if isinstance(loss, Robust):
         layers = [problem.with_loss(SQUARED)]
@@ -87,6 +81,29 @@ def estimate(rows: Rows, problem: Problem, solution: Solution, rules: Convention
     tallies = [rows.reduce(_frozen_tally, layer, theta) for layer in layers]
     found = _assembled(problem, solution._replace(history=None, path=None), sums, tallies, rules)
     return found._replace(history=solution.history, path=solution.path)
+
+
+def _row_sums(rows: Rows, problem: Problem, solution: Solution, rules: Conventions) -> _Sums | None:
+    """Another pass over the rows, for what the cost does not tell. None if it tells all."""
+    theta, form, ridge = solution.theta, problem.form, problem.ridge
+    plain = form.loss is SQUARED and not rules.weighted and problem.noise is None
+    plain &= not form.orthogonal
+    if plain and ridge is None:
+        return None
+    rss = solution.cost if ridge is None else solution.cost - _penalty(problem, theta)
+    if solution.unweighted is not None:
+        return _Sums(rss, solution.unweighted, rss, rss, rss, rss)
+    if form.orthogonal and ridge is None:
+        vertical = rows.reduce(_sums, problem._replace(form=form.but(orthogonal=False)), theta)
+        return _Sums(rss, vertical.unweighted, rss, rss, rss, rss)
+    measured = functools.partial(rows.reduce, _sums, problem, theta)
+    if not plain:
+        return measured()
+    # Taking off a penalty that is most of the cost would cancel digits.
+    return either(rows, rss > solution.cost / 2, lambda: _Sums(*[rss] * 6), measured)
+
+
+_penalty = jax.jit(Problem.penalty)
 
 
 def _frozen_tally(block: Block, problem: Problem, theta: Array) -> Tally:

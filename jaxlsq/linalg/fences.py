@@ -54,7 +54,7 @@ def small_step(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
     @functools.wraps(function)
     def step(*args: Arguments.args, **named: Arguments.kwargs) -> Result:
         run = functools.partial(jitted, *args, **named)
-        if not _is_one_fit_on_cpu():
+        if not is_one_fit_on_cpu():
             return run()
         shapes = jitted.eval_shape(*args, **named)
         return lax.cond(_unforeseen(True), run, lambda: jax.tree.map(jnp.zeros_like, shapes))
@@ -72,7 +72,7 @@ class _Bundle:
 
 def bundled(state: Any) -> Any:
     """A loop's state as a few arrays: copying many at each step wakes XLA's threads too."""
-    if not _is_one_fit_on_cpu():
+    if not is_one_fit_on_cpu():
         return state
     leaves, tree = jax.tree.flatten(state)
     groups: dict[Any, list[Array]] = {}
@@ -90,7 +90,7 @@ def unbundled(state: Any) -> Any:
     return state.tree.unflatten(state.stacks[k][at].astype(dtype) for k, at, dtype in state.places)
 
 
-def _is_one_fit_on_cpu() -> bool:
+def is_one_fit_on_cpu() -> bool:
     """In a program of the library's own, which nothing will batch."""
     return sums.value is not Sums.UNKNOWN and not in_lockstep.value
 

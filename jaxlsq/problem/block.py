@@ -67,7 +67,10 @@ def screened(block: Block, missing: Any, keep_x: bool) -> Block:
 def as_real(values: Any) -> Any:
     """Rows of any shape and type as (rows,) or (rows, outputs), with complex numbers as pairs."""
     if values.dtype.kind == "c":
-        values = namespace(values).stack([values.real, values.imag], axis=-1)
+        if isinstance(values, np.ndarray):
+            values = values[..., None].view(values.real.dtype)
+        else:
+            values = jnp.stack([values.real, values.imag], axis=-1)
     if values.ndim == 1:
         return values
     return values.reshape(len(values), -1) if values.size > len(values) else values.reshape(-1)

@@ -19,19 +19,23 @@ from jaxlsq.problem.problem import Tally
 class MatrixProblem:
     """Stands in for a `Problem` before the closed form. `theta` has a column for each of b's."""
 
+    masks: bool = False  # the rows that have no weight may still hold NaN
+
     is_linear = True
     bounds = None
     setting = None
 
     def cost(self, block: Block, theta: Array) -> Array:
-        return jnp.sum(_residuals(block, theta) ** 2, axis=1)
+        return jnp.sum(_residuals(self._sound(block), theta) ** 2, axis=1)
 
     def tally(self, block: Block, theta: Array, route: Route) -> Tally:
+        block = self._sound(block)
         residuals = _residuals(block, theta)
         columns = jnp.concatenate([block.x.T * block.weight, residuals])
         return Tally(reduce_columns(columns, route), None)  # the closed form reads the triangle
 
     def products(self, block: Block, theta: Array) -> tuple[Array, Array]:
+        block = self._sound(block)
         residuals = _residuals(block, theta)
         return matmul(block.x.T, (residuals * block.weight).T), jnp.sum(residuals**2, axis=1)
 
@@ -43,6 +47,11 @@ class MatrixProblem:
 
     def to_user(self) -> None:
         return None
+
+    def _sound(self, block: Block) -> Block:
+        if not self.masks:
+            return block
+        return block._replace(x=jnp.where(block.weight[:, None] != 0, block.x, 0))
 
 
 def _residuals(block: Block, theta: Array) -> Array:

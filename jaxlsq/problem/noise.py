@@ -10,12 +10,15 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxlsq.linalg.dense import cholesky, epsilon, in_lockstep, matvec, solve_upper
+from jaxlsq.linalg.fences import is_one_fit_on_cpu
+from jaxlsq.linalg.triangle import merge
 from jaxlsq.problem.block import Block, namespace, per_row
 from jaxlsq.problem.derivatives import value_and_jacobian
 
 RowModel = Callable[[Any], Array]
 _MOST_ADJUSTMENTS = 100
 _GROWTH = 4.0
+_PIECE = 1024
 
 
 class Correlated(NamedTuple):
@@ -46,12 +49,30 @@ class Autoregressive(NamedTuple):
         rows = namespace(self.gap).arange(count, dtype=np.int32)
         return rows - (rows > 0 if self.gap is None else self.gap.astype(np.int32))
 
+    def splits(self, block: Block) -> bool:
+        """Whether to take these rows `in_overlapping_pieces`, which stay in the cache."""
+        return self.gap is None and len(block.y) > 4 * _PIECE and is_one_fit_on_cpu()
+
     def whiten(self, values: Array) -> Array:
         if self.gap is None:
             later = (values[..., 1:] - self.rho * values[..., :-1]) / jnp.sqrt(1 - self.rho**2)
             return jnp.concatenate([values[..., :1], later], axis=-1)
         carried, previous = self.carried(len(self.gap)), self.previous(len(self.gap))
         return (values - carried * values[..., previous]) / jnp.sqrt(1 - carried**2)
+
+
+def in_overlapping_pieces(function: Callable[[Block, Array], Any], block: Block) -> Any:
+    """`function(rows, fresh)`, merged. Each piece starts with rows that are not fresh to it."""
+
+    @jax.jit
+    def piece(index: Array) -> Any:
+        start = jnp.minimum(index * (_PIECE - 1), len(block.y) - _PIECE)
+        rows = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, _PIECE), block)
+        return function(rows, (start + jnp.arange(_PIECE) > index * (_PIECE - 1)) | (index == 0))
+
+    empty = jax.tree.map(jnp.zeros_like, piece.eval_shape(jnp.int32(0)))
+    count = -(-(len(block.y) - 1) // (_PIECE - 1))
+    return lax.fori_loop(0, count, lambda at, total: merge(total, piece(jnp.int32(at))), empty)
 
 
 def straightened(model: RowModel, block: Block, reverse: bool) -> Block:
@@ -123,10 +144,10 @@ def _nearest(model: RowModel, block: Block, reverse: bool) -> tuple[Any, Any]:
         better = (new.cost <= old.cost + old.rounding) | first
         # Near a crest, Gauss-Newton misjudges the step's length many times over. A secant finds it.
         used = jnp.clip(1 - _dot(old.step, new.step) / length, 1 / _GROWTH, _GROWTH)
-        moving = share**2 * length > eps**1.25 * (old.cost + variance * block.y**2 * eps**0.5)
-        share = jnp.where(first, 1, jnp.where(moving, share / jnp.where(better, used, 2), 0))
+        share = jnp.where(first, 1, share / jnp.where(better, used, 2))
         kept = jax.tree.map(lambda a, b: jnp.where(per_row(better, a), a, b), new, old)
-        return kept, share, count + 1
+        least = eps**1.25 * (kept.cost + variance * block.y**2 * eps**0.5)
+        return kept, jnp.where(share**2 * _dot(kept.step, kept.step) > least, share, 0), count + 1
 
     zeros, none = jax.tree.map(jnp.zeros_like, block.x), jnp.zeros_like(block.y)
     found, _, _ = lax.while_loop(

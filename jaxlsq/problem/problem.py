@@ -20,7 +20,13 @@ from jaxlsq.problem.block import Block, per_row
 from jaxlsq.problem.derivatives import value_and_jacobian
 from jaxlsq.problem.linearity import Terms, linear_subset
 from jaxlsq.problem.losses import SQUARED, Loss
-from jaxlsq.problem.noise import Autoregressive, Correlated, orthogonal_cost, straightened
+from jaxlsq.problem.noise import (
+    Autoregressive,
+    Correlated,
+    in_overlapping_pieces,
+    orthogonal_cost,
+    straightened,
+)
 from jaxlsq.problem.parameters import Layout
 from jaxlsq.problem.trace import Program
 
@@ -169,7 +175,7 @@ class Problem(NamedTuple):
 
     def cost(self, block: Block, theta: Array) -> Array:
         if self.form.orthogonal:
-            return orthogonal_cost(self._row_model(theta), block, self._reverse_in_x)
+            return orthogonal_cost(self._row_model(theta, block), block, self._reverse_in_x)
         if self.noise is not None:
             return jnp.sum(self.residuals(block, theta) ** 2)
         return self._cost(block, self.predict(theta, block.x))
@@ -177,6 +183,17 @@ class Problem(NamedTuple):
     def tally(
         self, block: Block, theta: Array, route: Route, moved: Sequence[int] | None = None
     ) -> Tally:
+        if (
+            self.form.rowwise
+            and isinstance(self.noise, Autoregressive)
+            and self.noise.splits(block)
+        ):
+
+            def piece(rows: Block, fresh: Array) -> Tally:
+                matrix = self.local_rows(rows, theta, moved)[0] * fresh
+                return Tally(reduce_columns(matrix, route), jnp.sum(matrix[-1] ** 2))
+
+            return in_overlapping_pieces(piece, block)
         matrix, cost = self.local_rows(block, theta, moved, route is Route.NORMAL)
         reduced = reduce_columns(matrix, route)
         if route is Route.NORMAL and self.form.loss is SQUARED:
@@ -241,10 +258,11 @@ class Problem(NamedTuple):
         """Rows with errors in y alone, which stand for these at `theta`."""
         if not self.form.orthogonal:
             return block
-        return straightened(self._row_model(theta), block, self._reverse_in_x)
+        return straightened(self._row_model(theta, block), block, self._reverse_in_x)
 
-    def _row_model(self, theta: Array) -> Any:
-        return jax.tree_util.Partial(Problem._evaluate, self, self.leaves(theta))
+    def _row_model(self, theta: Array, block: Block) -> Any:
+        evaluate = functools.partial(Problem._evaluate, often=_are_many(block.x))
+        return jax.tree_util.Partial(evaluate, self, self.leaves(theta))
 
     @property
     def _reverse_in_x(self) -> bool:

@@ -14,7 +14,7 @@ from jax import Array
 from jax.extend.core import JaxprEqn, Literal
 
 from jaxlsq.errors import InputError
-from jaxlsq.problem import waves
+from jaxlsq.problem import elementary
 from jaxlsq.problem.jaxprs import bind, opened, primitives, structure, walk
 
 _FACTORIZATIONS = ("cholesky", "eig", "eigh", "fft", "geqrf", "lu", "qr", "svd", "triangular_solve")
@@ -33,8 +33,8 @@ class Program:
     def __call__(self, constants: Sequence[Any], *args: Any, often: bool = False) -> Array:
         """`often` says that this runs on enough rows to repay a longer compilation."""
         inputs = [*constants, *jax.tree.leaves(args)]
-        if often and not self._primitives.isdisjoint(("sin", "cos")):
-            return walk(self.closed, inputs, lambda a: a, waves.with_quick_waves, inline=False)[0]
+        if often and not self._primitives.isdisjoint(elementary.QUICKENED):
+            return elementary.quickly(self.closed, inputs)[0]
         return jax.core.eval_jaxpr(*opened(self.closed), *inputs)[0]
 
     @functools.cached_property

@@ -17,6 +17,7 @@ from jaxlsq.errors import InputError
 from jaxlsq.linalg.dense import cholesky, matmul, solve_upper
 from jaxlsq.linalg.inverse import shortening
 from jaxlsq.linalg.triangle import Route
+from jaxlsq.problem.block import Block
 from jaxlsq.solvers.robust import Rescaled, scale_at
 from jaxlsq.solvers.rows import Rows, block_cost, block_tally, y_moments
 from jaxlsq.solvers.solution import Solution
@@ -65,7 +66,8 @@ def _nearby(rescaled: bool, solution: Solution, rows: Rows, problem: Any) -> Sol
 
     def conditions(unknowns: Array) -> Array:
         here, theta = located(unknowns)
-        slope = matmul(root.T, jax.grad(lambda at: jnp.sum(_cost(rows, here, at)))(theta))
+        slope = rows.reduce(_block_slope, here, theta)
+        slope = matmul(root.T, slope + jax.grad(here.penalty)(theta))
         kept_still = (unseen * unknowns[: base.size].reshape(base.shape).T).T
         stationary = (slope + kept_still).ravel()
         if not rescaled:
@@ -105,6 +107,12 @@ def _turned(inverse: Any, gram: Array, root: Array, theta: Array, to_user: Array
     # Shortest means that this pull has no part along the turned null directions.
     unseen_pull = pull - matmul(gram, matmul(root, matmul(root.T, pull)))
     return shortening(inverse, solve_upper(user, unseen_pull, transposed=True), to_user)
+
+
+@jax.checkpoint
+def _block_slope(block: Block, problem: Any, theta: Array) -> Array:
+    """Computed again for a derivative, which costs less than keeping every block's terms."""
+    return jax.grad(lambda at: jnp.sum(problem.cost(block, at)))(theta)
 
 
 def _cost(rows: Rows, problem: Any, theta: Array) -> Array:

@@ -59,6 +59,15 @@ def blank_result(rows: Rows, function: Callable[[], Any], in_python: Any) -> Any
     return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(function))
 
 
+def either(
+    rows: Rows, condition: Array, then: Callable[[], Any], otherwise: Callable[[], Any]
+) -> Any:
+    """A choice between two functions that may pass over the rows."""
+    if is_fed(rows):
+        return then() if condition else otherwise()
+    return lax.cond(condition, then, otherwise)
+
+
 def y_moments(rows: Rows) -> Moments:
     return rows.reduce(moments)
 

@@ -123,7 +123,10 @@ class Batch:
 
     def _run(self, each: Each, own: Own, indices: np.ndarray, until: Any = None) -> Iterator[Any]:
         common = dataclasses.replace(self.common, until=until)
-        for chosen, (outcome, *state) in in_chunks(each, common, own, indices, self.job.dtype):
+        quick = has_closed_form(self.job.problem) and each.batching.width > 1
+        for chosen, (outcome, *state) in in_chunks(
+            each, common, own, indices, self.job.dtype, quick
+        ):
             if self._results is None:
                 shape = (self.count, outcome.values.shape[1])
                 self._results = outcome.holding(np.zeros(shape, self.job.dtype, order="F"))

@@ -24,7 +24,8 @@ _DAY_FORMATS = {
     "mdy": ("%m %d %Y", "%m %d %y"),
     "ymd": ("%y %m %d",),
 }
-_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
+_PLAIN = re.compile(r"-?[0-9]++(?:\.[0-9]*+)?+(?:[eE][-+]?[0-9]++)?+")
+_ALL_PLAIN = re.compile(rf"(?:{_PLAIN.pattern}\n)*+")
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
@@ -57,7 +58,8 @@ def is_number(cell: str) -> bool:
 
 def all_plain(cells: Sequence[str]) -> bool:
     """Whether `float` reads every cell as it is meant, given a decimal point. This is quick."""
-    return all(map(_PLAIN.fullmatch, cells))
+    text = "\n".join(cells) + "\n"
+    return not cells or (text.count("\n") == len(cells) and bool(_ALL_PLAIN.fullmatch(text)))
 
 
 def _seconds(hours: str, minutes: str, seconds: str | None, half: str | None) -> float:
@@ -103,4 +105,6 @@ def is_date(cell: str) -> bool:
 
 @lru_cache(maxsize=1 << 14)  # finding the table asks of each sampled cell many times
 def is_value(cell: str) -> bool:
-    return is_number(cell) or clock(cell) is not None or is_date(cell)
+    return (
+        bool(_PLAIN.fullmatch(cell)) or is_number(cell) or clock(cell) is not None or is_date(cell)
+    )

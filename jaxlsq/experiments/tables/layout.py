@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cache
+from itertools import compress, filterfalse, pairwise
 from typing import NamedTuple
 
 from jaxlsq.errors import InputError
@@ -12,6 +13,7 @@ from jaxlsq.experiments.tables.cells import MISSING, is_value
 from jaxlsq.experiments.tables.options import ReadOptions
 
 _MARKER = re.compile(r"^(#+|%+|!|//)\s*((?i:columns?|fields):\s*)?")
+_REMARK = re.compile(r"(#+|%|!|//)(\s|$)")
 _RULE = re.compile(r"[-=_*~+:` ]+")
 _SYMBOL = (
     r"(?:[pnuµμmcdhkMG]?(?:mol|Pa|Hz|eV|rad|bar|[Oo]hm|Wh|[msgNVAWJKLlMΩ])|°\w?|deg ?\w*|[CF%]"
@@ -36,6 +38,8 @@ class Row(NamedTuple):
     @property
     def extent(self) -> int:
         """The number of cells, without the empty ones that trailing separators leave."""
+        if self.cells and self.cells[-1]:
+            return len(self.cells)
         return max((i for i, cell in enumerate(self.cells, 1) if cell), default=0)
 
 
@@ -105,36 +109,47 @@ def find_layout(rows: Sequence[Row], options: ReadOptions) -> Layout:
 
 def _shape(rows: Sequence[Row], missing: frozenset[str]) -> Layout:
     """The width and the typed columns of the rows that hold most of the values."""
-    rows = [row for row in rows if not re.match(r"(#+|%|!|//)(\s|$)", row.cells[0])] or rows
+    rows = [row for row in rows if not _REMARK.match(row.cells[0])] or rows
+    counts = [sum(map(is_value, row.cells)) for row in rows]
     weights: Counter[int] = Counter()
-    for row in rows:
-        weights[len(row.cells)] += sum(map(is_value, row.cells)) ** 2
+    for row, count in zip(rows, counts, strict=True):
+        weights[len(row.cells)] += count**2
     length = max(weights, key=weights.__getitem__, default=0)
-    body = [row for row in rows if len(row.cells) == length and any(map(is_value, row.cells))]
+    body = [row for row in compress(rows, counts) if len(row.cells) == length]
     typed = []
     for index, column in enumerate(zip(*(row.cells for row in body), strict=True)):
-        present = [is_value(cell) for cell in column if cell not in missing]
-        if present and 2 * sum(present) >= len(present):
+        present = list(filterfalse(missing.__contains__, column))
+        if present and 2 * sum(map(is_value, present)) >= len(present):
             typed.append(index)
     return Layout(max((row.extent for row in body or rows[:1]), default=0), typed, missing)
 
 
 def _first_clean_row(rows: Sequence[Row], layout: Layout) -> int:
     """The index of the first row that is surely data."""
-    tallies = [
-        layout.tally(r) if layout.spans(r) and not layout.is_comment(r) else (0, 0) for r in rows
-    ]
-    valued = [i for i, (values, _) in enumerate(tallies) if values]
-    clean = [i for i in valued if not tallies[i][1]] or valued or [0]
+
+    @cache
+    def tally(index: int) -> tuple[int, int]:
+        row = rows[index]
+        return layout.tally(row) if layout.spans(row) and not layout.is_comment(row) else (0, 0)
+
+    indices = range(len(rows))
+    wordless = any(tally(i)[0] and not tally(i)[1] for i in indices)
+
+    def is_clean(index: int) -> bool:
+        return tally(index)[0] > 0 and not (wordless and tally(index)[1])
+
+    first = next(filter(is_clean, indices), 0)
     # Settings above the table, such as "Rate,0.02", can pass for rows of label and value.
     for index, row in enumerate(rows[1:], 1):
         above = rows[index - 1]
-        if index - 1 in clean and (len(above.filled) > 2 or is_value(above.filled[0])):
+        if (index - 1 == first or is_clean(index - 1)) and (
+            len(above.filled) > 2 or is_value(above.filled[0])
+        ):
             break
         apart = layout.width > 2 or row.line > above.line + 1 or above.filled[0].endswith(":")
-        if apart and tallies[index] == (0, len(layout.typed)) and len(row.filled) >= layout.width:
-            return next((i for i in clean if i > index), clean[0])
-    return clean[0]
+        if apart and tally(index) == (0, len(layout.typed)) and len(row.filled) >= layout.width:
+            return next(filter(is_clean, indices[index + 1 :]), first)
+    return first
 
 
 def _may_be_data(row: Row, layout: Layout) -> bool:

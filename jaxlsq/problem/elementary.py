@@ -1,8 +1,8 @@
-"""Sines and cosines in float64 as plain arithmetic, within three units in the last place.
+"""Sines, cosines and powers, which take most of the time in a model that has them.
 
-Before JAX 0.12, XLA on a CPU calls the C library for one element at a time, and again for each use
-of the result. Here the angle is reduced as in Cody and Waite's "Software manual for the elementary
-functions" (1980), then goes into a Taylor series.
+On a CPU, XLA computes a sine again for each use of it, and before JAX 0.12 calls the C library for
+one element at a time. There the angle is reduced as in Cody and Waite's "Software manual for the
+elementary functions" (1980) and goes into a Taylor series, within three units in the last place.
 """
 
 import functools
@@ -15,26 +15,63 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import JaxprEqn
 
 from jaxlsq.linalg.fences import stored
 from jaxlsq.linalg.gram import Sums, sums
 from jaxlsq.problem.jaxprs import bind, walk
 
+QUICKENED = ("sin", "cos", "pow")
 _XLA_VECTORISES = jax.__version_info__ >= (0, 12)
 _SHORT = 2**26  # the product of two whole numbers up to this is exact
 _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9)]
 _COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(9)]
 
 
-def with_quick_waves(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
-    """A rule for `walk`. It leaves loops, and functions with derivatives of their own, alone."""
+def quickly(closed: Any, inputs: list[Any]) -> list[Any]:
+    """Evaluate a jaxpr. Its loops, and functions with derivatives of their own, are left alone."""
+    return walk(closed, inputs, lambda constant: constant, _rule, inline=False)
+
+
+def _rule(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
     name = eqn.primitive.name
-    if name in ("sin", "cos") and operands[0].dtype.kind == "f":
-        return [_wave(name == "cos", operands[0])]
     if name == "jit":
-        return walk(eqn.params["jaxpr"], operands, lambda a: a, with_quick_waves, inline=False)
-    return bind(eqn, operands)
+        return quickly(eqn.params["jaxpr"], operands)
+    if name not in QUICKENED or any(operand.dtype.kind != "f" for operand in operands):
+        return bind(eqn, operands)
+    if name != "pow":
+        return [_wave(name == "cos", *operands)]
+    # XLA has faster code for some exponents that it knows.
+    return [_power(*operands)] if isinstance(operands[1], jax.core.Tracer) else bind(eqn, operands)
+
+
+@jax.custom_jvp
+def _power(base: Array, exponent: Array) -> Array:
+    return lax.pow(base, exponent)
+
+
+def _by_base(tangent: Array, value: Array, base: Array, exponent: Array) -> Array:
+    """Divides the value by the base, where JAX's own rule raises to a second power."""
+    at_edge = (base == 0) | jnp.isinf(base)
+    limit = jnp.where((exponent > 1) == (base == 0), 0, np.inf)
+    limit = jnp.where((exponent == 0) | (exponent == 1), exponent, limit * jnp.sign(exponent))
+    return tangent * jnp.where(at_edge, limit, exponent * value / jnp.where(at_edge, 1, base))
+
+
+def _by_exponent(tangent: Array, value: Array, base: Array, exponent: Array) -> Array:
+    return tangent * (value * jnp.log(jnp.where(base == 0, 1, base)))
+
+
+@functools.partial(_power.defjvp, symbolic_zeros=True)
+def _power_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    value = _power(*primals)
+    parts = [
+        rule(tangent, value, *primals)
+        for rule, tangent in zip((_by_base, _by_exponent), tangents, strict=True)
+        if not isinstance(tangent, SymbolicZero)
+    ]
+    return value, functools.reduce(jnp.add, parts)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
