@@ -71,7 +71,7 @@ def borrow(array: np.ndarray, capacity: int, block: int) -> Borrowed | np.ndarra
 
 
 def padded(array: np.ndarray, capacity: int, block: int) -> np.ndarray:
-    """A copy that XLA can share. The rows that fill out its last block repeat its first."""
+    """A copy that XLA can share. The rows that fill out its last block repeat earlier ones."""
     count, shape = len(array), (capacity, *array.shape[1:])
     size = array.nbytes // count * capacity
     spare = np.empty(size + 2 * _ALIGNMENT, np.uint8)  # with room for a borrowed view's overhang
@@ -82,7 +82,8 @@ def padded(array: np.ndarray, capacity: int, block: int) -> np.ndarray:
             copy[:count, at] = array[:, at]
     else:
         copy[:count] = array
-    copy[count : -(-count // block) * block] = array[0]
+    if filler := -count % block:
+        copy[count : count + filler] = copy[: filler if filler <= count else 1]
     return copy
 
 

@@ -27,7 +27,7 @@ class Resident:
 
     @staticmethod
     def padded(block: Block, capacity: int, size: int) -> "Resident":
-        """A private copy of host arrays, filled out with their first row."""
+        """A private copy of host arrays, filled out with some of their rows."""
         data = jax.tree.map(lambda leaf: padded(leaf, capacity, size), block)
         return Resident(data, np.int32(len(block.y)), size)
 

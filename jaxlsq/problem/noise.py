@@ -28,7 +28,7 @@ class Correlated(NamedTuple):
 
     def whiten(self, values: Array) -> Array:
         """Rows are on the last axis."""
-        return jax.scipy.linalg.solve_triangular(self.factor, values.T, lower=True).T
+        return jax.scipy.linalg.solve_triangular(self.factor.T, values.T, trans=1).T
 
 
 class Autoregressive(NamedTuple):

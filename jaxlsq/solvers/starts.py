@@ -5,6 +5,7 @@ with the linear parameters projected out, and refines the best of each group by 
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlsq.linalg.dense import epsilon
+from jaxlsq.linalg.dense import epsilon, in_lockstep
+from jaxlsq.linalg.fences import is_one_fit_on_cpu
 from jaxlsq.problem.block import Block, any_in_row
 from jaxlsq.problem.magnitudes import Roles, read_roles
 from jaxlsq.problem.problem import Problem
@@ -79,7 +81,7 @@ class Search:
             )
 
             def best_of(group: Array) -> tuple[Array, Array]:
-                points, costs = lax.map(lambda at: _scored(rows, problem, at), group)
+                points, costs = _each_scored(rows, block, problem, group)
                 return refiner.improve(
                     rows, problem, points[jnp.argmin(handicapped(points, costs))]
                 )
@@ -130,6 +132,15 @@ def _scored(rows: Rows, problem: Problem, theta: Array) -> tuple[Array, Array]:
     else:
         cost = rows.reduce(block_cost, problem, theta) + problem.penalty(theta)
     return theta, jnp.where(jnp.isnan(cost), jnp.inf, cost)
+
+
+def _each_scored(rows: Rows, block: Block, problem: Problem, points: Array) -> tuple[Array, Array]:
+    scored = functools.partial(_scored, rows, problem)
+    if block.y.size > 512 or problem.form.linear.sum() > 3 or not is_one_fit_on_cpu():
+        return lax.map(scored, points)
+    # One such point takes less time than starting its kernels does.
+    with in_lockstep(True):
+        return jax.vmap(scored)(points)
 
 
 def _misfit(block: Block, problem: Problem, state: _State) -> Array:

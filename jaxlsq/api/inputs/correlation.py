@@ -30,34 +30,48 @@ def split_covariance(value: Any, dtype: np.dtype, y_shape: tuple[int, ...]) -> t
             "y_covariance is not positive definite: it must be finite, with a positive diagonal."
         )
     sigma = variances**0.5
-    correlation = matrix / sigma / sigma[:, None]
-    if concrete and abs(correlation - correlation.T).max() > 1e-6:
+    correlation = matrix / sigma
+    correlation /= sigma[:, None]
+    if concrete and not _is_symmetric(correlation):
         raise InputError(
             "y_covariance is not symmetric. Pass the whole matrix, not a triangle or a factor."
         )
     return sigma, correlation
 
 
+def _is_symmetric(matrix: Any, band: int = 64) -> bool:
+    """A band of rows at a time, which stays in the cache while it is transposed."""
+    return all(
+        abs(matrix[at : at + band, at:] - matrix[at:, at : at + band].T).max() <= 1e-6
+        for at in range(0, len(matrix), band)
+    )
+
+
 def correlated(correlation: Any, block: Block) -> Correlated:
     """Leaving a row out means taking its row and column out, not those of the factor."""
     xp, used = namespace(correlation, block), block.weight != 0
-    matrix = xp.where(used & used[:, None], correlation, xp.eye(len(used), dtype=correlation.dtype))
+    matrix = correlation
+    if xp is not np or not used.all():
+        matrix = xp.where(used & used[:, None], matrix, xp.eye(len(used), dtype=matrix.dtype))
     return Correlated(_definite_factor(matrix) if xp is np else xp.linalg.cholesky(matrix))
 
 
 def _definite_factor(matrix: np.ndarray) -> np.ndarray:
+    """Overwrites the matrix. LAPACK is given its transpose, which is laid out as it wants."""
     from scipy.linalg import get_lapack_funcs
 
-    factorize, reciprocal_condition = get_lapack_funcs(("potrf", "pocon"), (matrix,))
-    factor, failed = factorize(matrix, lower=True)
+    measure, factorize, reciprocal_condition = get_lapack_funcs(
+        ("lange", "potrf", "pocon"), (matrix,)
+    )
+    norm, least = measure("I", matrix.T), 8 * np.finfo(matrix.dtype).eps
+    upper, failed = factorize(matrix.T, overwrite_a=True)
     # Rounding gives half of all singular matrices a factor, whose last pivot would rule the fit.
-    norm, least = np.linalg.norm(matrix, 1), 8 * np.finfo(matrix.dtype).eps
-    if failed or reciprocal_condition(factor, norm, uplo="L")[0] < least:
+    if failed or reciprocal_condition(upper, norm)[0] < least:
         raise InputError(
             "y_covariance is not positive definite. One estimated from no more samples than it "
             "has rows never is; add a little to its diagonal."
         )
-    return factor
+    return upper.T
 
 
 def autoregressive(rho: Any, block: Block) -> Autoregressive:
