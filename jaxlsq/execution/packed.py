@@ -39,6 +39,9 @@ class Packed:
         """NumPy's floating-point leaves are views, and those without axes are scalars."""
         values, leading, leaves = self.values, self.values.shape[:-1], []
         for at, end, shape, dtype in self.parts:
-            leaf = values[..., at:end].reshape(leading + shape) if shape or leading else values[at]
-            leaves.append(leaf if dtype is None else leaf.astype(dtype))
+            if shape or leading or not isinstance(values, np.ndarray):
+                leaf = values[..., at:end].reshape(leading + shape)
+                leaves.append(leaf if dtype is None else leaf.astype(dtype))
+            else:
+                leaves.append(values[at] if dtype is None else dtype.type(values[at]))
         return self.tree.unflatten(leaves)
