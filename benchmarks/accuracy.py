@@ -1,4 +1,4 @@
-"""Correct digits on NIST's certified problems, beside the peers, all at default settings."""
+"""Correct digits on NIST's certified problems and published noise models, at default settings."""
 
 import warnings
 
@@ -32,6 +32,33 @@ def table():
         digits = np.array([_digits(found, case["params"], "nonlinear") for case, found in runs])
         unaided = sum(solve(case, None)[1] <= case["rss"] * (1 + 1e-6) + 1e-24 for case in cases)
         yield row(name, sum(digits >= 4), f"{digits.min():.1f}", f"{digits.mean():.1f}", unaided)
+
+    yield ""
+    yield row("Noise model", "Reference", "Parameters", "Their errors")
+    yield row("---", "---", "--:", "--:")
+    yield from _noise_models()
+
+
+def _noise_models():
+    line, expected = jaxlsq.models.polynomial(1), reference.load_json("classic/expected.json")
+
+    def compared(name, source, fit, values, errors):
+        pairs = ((fit.values, values), (fit.errors, list(errors.values())))
+        return row(name, source, *(f"{_digits(*pair, 'linear'):.1f}" for pair in pairs))
+
+    data = reference.load_csv("classic/pearson_york.csv")
+    fit = jaxlsq.fit(line, data["x"], data["y"], sigma=data["sy"], x_sigma=data["sx"])
+    right = expected["pearson_york"]["results"]["york"]
+    values, errors = [right["intercept"], right["slope"]], right["std_errors_absolute"]
+    yield compared("York's line", "York's equations in 60 digits", fit, values, errors)
+    data = reference.load_csv("classic/lake_huron.csv")
+    for name, source, ar1, case in (
+        ("Lake Huron, rho given", "statsmodels' `GLS`", 0.8, "gls_fixed_rho"),
+        ("Lake Huron, rho by REML", "R's `nlme::gls`", True, "ar1_reml"),
+    ):
+        fit = jaxlsq.fit(line, data["year"] - 1920, data["level"], ar1=ar1)
+        right = expected["lake_huron"]["results"][case]
+        yield compared(name, source, fit, list(right["params"].values()), right["std_errors"])
 
 
 def _digits(found, right, kind):

@@ -7,6 +7,7 @@ option that was ignored would show.
 import functools
 import itertools
 import os
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ import scipy.optimize
 
 import jaxlsq
 from jaxlsq import InputError
+from jaxlsq.api.inputs import stream_source
 from tests.reference import digits
 
 RANDOM = np.random.default_rng(0)
@@ -69,7 +71,7 @@ def batched(model, y, **options):
     return jaxlsq.fit_many(model, X, jnp_or_np(y).stack([1.1 * y, y]), START, **options).values[1]
 
 
-def streamed(model, y, **options):
+def short_stream(model, y, **options):
     noise = {name: options.pop(name) for name in ("sigma", "weights") if name in options}
 
     def chunks():
@@ -77,6 +79,11 @@ def streamed(model, y, **options):
             yield X[rows], y[rows], {name: values[rows] for name, values in noise.items()}
 
     return jaxlsq.fit_stream(model, chunks, START, **options).values
+
+
+def streamed(model, y, **options):
+    with mock.patch.object(stream_source, "_MANY_ROWS", 32):  # so that these rows make two pieces
+        return short_stream(model, y, **options)
 
 
 def sharded(model, y, **options):
@@ -87,7 +94,7 @@ def jnp_or_np(y):
     return np if isinstance(y, np.ndarray) else jnp
 
 
-WAYS = {way.__name__: way for way in (in_memory, batched, streamed, sharded)}
+WAYS = {way.__name__: way for way in (in_memory, batched, short_stream, streamed, sharded)}
 TRANSFORMS = ("none", "jit", "vmap", "grad")
 
 
@@ -97,7 +104,7 @@ def refusal(method, way, option, transform):
         "no closed form": method in CLOSED_FORMS
         and option in ("bounds", "huber", "poisson", "x_sigma"),
         "jit, vmap or grad": transform != "none" and way != "in_memory",
-        "ar1 or x_sigma": option in ("ar1", "x_sigma") and way in ("batched", "streamed"),
+        "ar1 or x_sigma": option in ("ar1", "x_sigma") and way not in ("in_memory", "sharded"),
         "split over devices": option == "ar1" and way == "sharded",
     }
     return "|".join(words for words, applies in reasons.items() if applies)

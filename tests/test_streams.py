@@ -6,6 +6,7 @@ import pytest
 
 import jaxlsq
 from jaxlsq import InputError, models
+from jaxlsq.api.inputs import stream_source
 from tests.reference import digits
 
 RANDOM = np.random.default_rng(0)
@@ -31,6 +32,12 @@ class Chunks:
             yield self.x[rows], self.y[rows], {n: v[rows] for n, v in self.noise.items()}
 
 
+@pytest.fixture
+def short_pieces(monkeypatch):
+    """So that these rows make several, as those of a stream too long for memory do."""
+    monkeypatch.setattr(stream_source, "_MANY_ROWS", 1 << 19)
+
+
 def assert_same(streamed, whole):
     assert digits(streamed.values, whole.values) >= 9
     assert digits([streamed.rss, streamed.rmse], [whole.rss, whole.rmse]) >= 9
@@ -39,6 +46,7 @@ def assert_same(streamed, whole):
     assert (streamed.n_rows, streamed.n_dropped) == (whole.n_rows, whole.n_dropped)
 
 
+@pytest.mark.usefixtures("short_pieces")
 def test_a_well_conditioned_linear_model_takes_one_pass():
     x = np.random.default_rng(1).normal(size=(len(Y), 3))
     y = Y + x @ [1, 2, 3]
@@ -48,9 +56,23 @@ def test_a_well_conditioned_linear_model_takes_one_pass():
     assert_same(fit, jaxlsq.fit(models.linear(), x, y, sigma=1 + X))
 
 
+@pytest.mark.usefixtures("short_pieces")
 def test_a_polynomial_on_sorted_years_outgrows_its_first_chunk():
     model = models.polynomial(6)
     assert_same(jaxlsq.fit_stream(model, Chunks(2000 + X)), jaxlsq.fit(model, 2000 + X, Y))
+
+
+@pytest.mark.parametrize("rows", [83, 20_000])
+def test_a_short_stream_is_read_once_however_it_is_conditioned(rows):
+    x, y, model = 2000 + X[:: len(X) // rows][:rows], Y[:rows], models.polynomial(6)
+    passes = []
+
+    def chunks():
+        passes.append(1)
+        return zip(np.array_split(x, 5), np.array_split(y, 5), strict=True)
+
+    assert_same(jaxlsq.fit_stream(model, chunks), jaxlsq.fit(model, x, y))
+    assert len(passes) == 1
 
 
 def test_a_nonlinear_model_needs_no_start():
@@ -65,6 +87,7 @@ def test_minibatches_come_within_a_standard_error():
     assert np.all(np.abs(fit.values - right.values) < right.errors)
 
 
+@pytest.mark.usefixtures("short_pieces")
 def test_a_reader_may_reuse_its_buffers():
     def chunks():
         x, y = np.empty((2, 10_000))
@@ -76,6 +99,7 @@ def test_a_reader_may_reuse_its_buffers():
     assert_same(jaxlsq.fit_stream(model, chunks), jaxlsq.fit(model, X[:-1], Y[:-1]))
 
 
+@pytest.mark.usefixtures("short_pieces")
 def test_a_formula_keeps_the_first_chunks_encoding():
     pytest.importorskip("formulaic")
     table = {"y": Y, "x": X, "side": np.where(np.arange(len(X)) % 3, "left", "right")}

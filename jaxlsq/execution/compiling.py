@@ -32,7 +32,7 @@ _ON_ONE_CORE = {
 }
 
 
-def compiled(function: Callable[..., Any], one_core: bool = False) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], one_core: bool = False) -> Any:
     """For a function whose first argument is static, called outside any transformation."""
     return _jitted(function, one_core, backend())
 

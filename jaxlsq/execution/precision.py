@@ -72,7 +72,8 @@ def _unqueued_cpu() -> Any:
     """
     if jax.default_backend() != "cpu" or jax.process_count() > 1:
         return None
-    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return client.local_devices()[0]
 
 
 def _found(device: Any) -> tuple[Any, ...]:

@@ -23,14 +23,14 @@ def stored(arrays: Any) -> Any:
     It fuses across an `optimization_barrier`, into loops that may repeat work or fail to vectorise.
     It cannot fuse across a `while`, even one that never runs.
     """
-    return _fenced(arrays)
+    return _jaxlsq_fence(arrays)
 
 
 stored.defjvp(lambda primals, tangents: (stored(*primals), *tangents))
 
 
 @jax.jit
-def _fenced(arrays: Any) -> Any:
+def _jaxlsq_fence(arrays: Any) -> Any:
     def through_loop(arrays: Any) -> Any:
         state = _unforeseen(False), arrays
         return lax.while_loop(lambda s: s[0], lambda s: jax.tree.map(_flipped, s), state)[1]

@@ -57,7 +57,7 @@ def _rule(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
             left, right = map(_promoted, operands)
             return [_dot(left, right, eqn.params["dimension_numbers"])]
     carries_error = any(isinstance(operand, Twofold) for operand in operands)
-    carried = name in _CARRIED or is_own(eqn, ["_fenced"])
+    carried = name in _CARRIED or is_own(eqn, ["_jaxlsq_fence"])
     if uniform and carries_error and carried and eqn.outvars[0].aval.dtype in inexact:  # type: ignore[attr-defined]
         pairs = [_promoted(a) if _is_float(a) else (a, a) for a in operands]
         highs, lows = (bind(eqn, side) for side in zip(*pairs, strict=True))

@@ -76,7 +76,7 @@ def _power_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _wave(cosine: bool, x: Array) -> Array:
-    value = _quick_wave(cosine, x)
+    value = _jaxlsq_wave(cosine, x)
     # Only in the one loop of a row's fused sums is it shared by all its uses.
     return value if sums.value is Sums.FUSED and x.size == 1 else stored(value)
 
@@ -88,7 +88,7 @@ def _wave_jvp(cosine: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _quick_wave(cosine: bool, x: Array) -> Array:
+def _jaxlsq_wave(cosine: bool, x: Array) -> Array:
     native = lax.cos if cosine else lax.sin
     if _XLA_VECTORISES or x.dtype != np.float64:
         return native(x)

@@ -28,7 +28,7 @@ def opened(jaxpr: Any) -> tuple[Jaxpr, Sequence[Any]]:
     return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
 
 
-def is_own(eqn: JaxprEqn, names: Collection[str] = ("_fenced", "_quick_wave")) -> bool:
+def is_own(eqn: JaxprEqn, names: Collection[str] = ("_jaxlsq_fence", "_jaxlsq_wave")) -> bool:
     """Whether this calls one of the library's kernels, which stand for single primitives."""
     return eqn.primitive.name == "jit" and eqn.params["name"] in names
 

@@ -49,16 +49,18 @@ class Autoregressive(NamedTuple):
         rows = namespace(self.gap).arange(count, dtype=np.int32)
         return rows - (rows > 0 if self.gap is None else self.gap.astype(np.int32))
 
-    def splits(self, block: Block) -> bool:
-        """Whether to take these rows `in_overlapping_pieces`, which stay in the cache."""
-        return self.gap is None and len(block.y) > 4 * _PIECE and is_one_fit_on_cpu()
-
     def whiten(self, values: Array) -> Array:
         if self.gap is None:
             later = (values[..., 1:] - self.rho * values[..., :-1]) / jnp.sqrt(1 - self.rho**2)
             return jnp.concatenate([values[..., :1], later], axis=-1)
         carried, previous = self.carried(len(self.gap)), self.previous(len(self.gap))
         return (values - carried * values[..., previous]) / jnp.sqrt(1 - carried**2)
+
+
+def is_long_series(noise: Any, block: Block) -> bool:
+    """Whether to take these rows `in_overlapping_pieces`, which stay in the cache."""
+    unbroken = isinstance(noise, Autoregressive) and noise.gap is None
+    return unbroken and len(block.y) > 4 * _PIECE and is_one_fit_on_cpu()
 
 
 def in_overlapping_pieces(function: Callable[[Block, Array], Any], block: Block) -> Any:

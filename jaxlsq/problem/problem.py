@@ -24,6 +24,7 @@ from jaxlsq.problem.noise import (
     Autoregressive,
     Correlated,
     in_overlapping_pieces,
+    is_long_series,
     orthogonal_cost,
     straightened,
 )
@@ -152,7 +153,6 @@ class Problem(NamedTuple):
         chosen = {leaf: leaves[leaf] for leaf in moved or form.layout.free_leaves}
         outputs = form.program.closed.out_avals[0].size
         reverse = form.program.prefers_reverse(outputs <= sum(a.size for a in chosen.values()))
-
         often = _are_many(x)
 
         def at(x: Any) -> tuple[Array, Any]:
@@ -183,17 +183,12 @@ class Problem(NamedTuple):
     def tally(
         self, block: Block, theta: Array, route: Route, moved: Sequence[int] | None = None
     ) -> Tally:
-        if (
-            self.form.rowwise
-            and isinstance(self.noise, Autoregressive)
-            and self.noise.splits(block)
-        ):
+        def of_piece(rows: Block, fresh: Array) -> Tally:
+            matrix = self.local_rows(rows, theta, moved)[0] * fresh
+            return Tally(reduce_columns(matrix, route), jnp.sum(matrix[-1] ** 2))
 
-            def piece(rows: Block, fresh: Array) -> Tally:
-                matrix = self.local_rows(rows, theta, moved)[0] * fresh
-                return Tally(reduce_columns(matrix, route), jnp.sum(matrix[-1] ** 2))
-
-            return in_overlapping_pieces(piece, block)
+        if self.form.rowwise and is_long_series(self.noise, block):
+            return in_overlapping_pieces(of_piece, block)
         matrix, cost = self.local_rows(block, theta, moved, route is Route.NORMAL)
         reduced = reduce_columns(matrix, route)
         if route is Route.NORMAL and self.form.loss is SQUARED:

@@ -93,8 +93,7 @@ def _solved(problem: Any, theta: Array, tally: Tally, sums: Moments, solver: Clo
 
     eps, kappa = epsilon(theta), inverse.condition
     # For each right-hand side apart, or a noisy one would hide the needs of a precise one.
-    terms = column_norms(inverse.norms[:, None] * theta.reshape(size, -1))
-    floor = eps * (jnp.sqrt(sums.squares_by_output.reshape(len(cost), -1).sum(axis=1)) + terms)
+    floor = rounding_floor(sums, inverse.norms, theta)
     residual, moved = jnp.sqrt(cost), column_norms(inverse.explained) * (route is Route.NORMAL)
     error = eps * kappa * (1 + kappa * (residual + moved) * eps / floor)
     cost_error = eps * kappa * (moved / (residual + floor)) ** 2
@@ -123,7 +122,7 @@ def _corrected(state: _State, problem: Any, route: Route, slope: Twofold, cost: 
     step = jnp.where(helps, matmul(inverse.root, explained), 0)
     total = twofold.add(theta, twofold.exact(step))
     remaining = twofold.rounded(cost) + penalty - jnp.sum(explained**2, axis=0)
-    floor = rounding_floor(state.moments, inverse.norms, theta.high)
+    floor = norm(rounding_floor(state.moments, inverse.norms, theta.high))
     # The triangle's error, in the coordinates that it whitens, is what each step leaves behind.
     next_correction = (
         correction * epsilon(floor) * inverse.condition ** (1 + (route is Route.NORMAL))

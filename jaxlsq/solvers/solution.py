@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlsq.linalg import twofold
-from jaxlsq.linalg.dense import epsilon, norm
+from jaxlsq.linalg.dense import epsilon
 from jaxlsq.linalg.inverse import Inverse, shortening, trustworthy
-from jaxlsq.linalg.triangle import Route, Triangle
+from jaxlsq.linalg.triangle import Route, Triangle, column_norms
 from jaxlsq.linalg.twofold import Twofold
 from jaxlsq.problem.moments import Moments
 from jaxlsq.problem.problem import Problem
@@ -60,8 +60,12 @@ def residual_norm(triangle: Triangle) -> Array:
 
 
 def rounding_floor(moments: Moments, norms: Array, theta: Array) -> Array:
-    """The size of the rounding error in the residuals, from y and from the model's terms."""
-    return epsilon(theta) * (jnp.sqrt(moments.squares) + norm(norms * theta.T))
+    """The size of the rounding error in the residuals, from y and from the model's terms.
+
+    A `theta` with a column for each right-hand side gives one size for each.
+    """
+    squares = moments.squares if theta.ndim == 1 else moments.squares_by_output
+    return epsilon(theta) * (jnp.sqrt(squares) + column_norms((norms * theta.T).T))
 
 
 def nearly_stationary(offset: Array, residual: Array, floor: Array) -> Array:
