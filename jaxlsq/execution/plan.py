@@ -36,7 +36,7 @@ def _plan(rows: int, width: int, accelerated: bool) -> Plan:
         block = min(rows, max(_power_of_two(2**23 // width), _ONE_BLOCK))
         return Plan(block, min(rows, 4 * block), rows > 4 * block)
     # A narrow block stays in the L1 cache, and under the size at which BLAS wakes its threads.
-    block = min(_power_of_two(4608 // width), 2 * _ONE_BLOCK) if width <= 48 else 512
+    block = min(_power_of_two(4608 // width), _ONE_BLOCK) if width <= 48 else 512
     block = max(block, _power_of_two(width))
     resident = max(_power_of_two(2**19 // width), 8 * block)
     if rows <= resident:

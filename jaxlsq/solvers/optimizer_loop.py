@@ -171,19 +171,18 @@ def _descended(
         )
         measures = jnp.stack([cost, offset])
         idle = jnp.where(jnp.any(measures < run.best), 0, run.idle + 1)
-        first = progress.history[0]
-        rise = (cost - first) / jnp.abs(first)
+        # Read only after the write, or XLA copies the whole history at every step.
+        history = progress.history.at[progress.steps].set(cost.astype(theta.dtype))
+        rise = (cost - history[0]) / jnp.abs(history[0])
         steps = progress.steps + 1
         still_rising = (
-            (rise > 10)
-            & (cost > progress.history[progress.steps - 1])
-            & (steps >= schedule.max_steps)
+            (rise > 10) & (cost > history[progress.steps - 1]) & (steps >= schedule.max_steps)
         )
         diverged = ~jnp.isfinite(cost + jnp.sum(theta)) | (rise > 1e12) | still_rising
         advanced = Progress(
             theta=jnp.where(arrived | diverged, progress.theta, theta),
             steps=jnp.where(arrived, progress.steps, steps),
-            history=progress.history.at[progress.steps].set(cost.astype(theta.dtype)),
+            history=history,
             path=None if progress.path is None else progress.path.at[steps].set(theta),
             diverged=diverged,
         )
