@@ -18,7 +18,8 @@ def jobs():
     for rows, columns, target in ((2_000_000, 8, 6), (1_000_000, 32, 6), (100_000, 256, 4)):
         yield from _matrix_jobs(rows, columns, target)
     yield _polynomial_job()
-    yield _descent_job()
+    yield _descent_job(1_000_000, 100)
+    yield _descent_job(3001, 20_000)
 
 
 def _data(rows, columns):
@@ -68,10 +69,10 @@ def _polynomial_job():
     return Job(name, lambda: jaxlsq.fit(model, x, y).values, {"Chebyshev.fit": chebyshev}, 8, 9)
 
 
-def _descent_job(steps=100):
+def _descent_job(rows, steps):
     """Time for each step, with the whole fit's fixed costs counted against jaxlsq alone."""
-    x, y = _data(1_000_000, 8)
-    optimizer = optax.adam(1e-2)
+    x, y = _data(rows, 8)
+    optimizer = optax.adam(1e-2 if steps <= 100 else 1e-5)  # slow enough to use every step
 
     def loss(params, x, y):
         return jnp.mean((params[0] + x @ params[1:] - y) ** 2)
@@ -98,5 +99,5 @@ def _descent_job(steps=100):
         return run(), (time.perf_counter() - began) / steps
 
     peers = {"jitted optax loop": lambda: per_step(by_hand)}
-    name = "one descent step, 1,000,000 x 8"
+    name = f"one descent step of {steps:,}, {rows:,} x 8"
     return Job(name, lambda: per_step(ours), peers, 1, 9, timed_by_job=True)

@@ -10,6 +10,7 @@ from scipy import signal
 
 import jaxlsq
 from jaxlsq import models
+from jaxlsq.api.inputs import arrays
 from jaxlsq.execution import compiling
 from jaxlsq.problem import elementary
 from tests.reference import digits
@@ -40,7 +41,7 @@ def test_waves_are_within_three_units_in_the_last_place(name):
     assert np.max(np.abs(found - right) / np.spacing(np.abs(right))) <= 3
     assert edges[0] == (name == "cos")
     assert np.isnan(edges[1:3]).all()
-    assert abs(edges[3]) <= 1
+    assert np.isnan(edges[3]) or edges[3] == pytest.approx(getattr(np, name)(1e300))
 
 
 def test_waves_and_powers_have_the_derivatives_of_jaxs_own():
@@ -60,7 +61,9 @@ def test_a_power_has_the_right_slope_at_the_ends_of_its_range():
         right = np.where(exponents == 0, 0, exponents * bases ** (exponents - 1))
     with jax.enable_x64(True):
         found = jax.jit(jax.vmap(jax.grad(quickened(jnp.power))))(bases, exponents)
+        bend = jax.jit(jax.grad(jax.grad(quickened(jnp.power))))(0.0, 2.0)
     np.testing.assert_allclose(found, right, rtol=1e-14)
+    assert bend == 2
 
 
 @pytest.mark.parametrize(
@@ -125,6 +128,21 @@ def test_a_band_takes_each_rows_own_noise_across_chunks():
     variance = np.sum(design @ fit.covariance * design, axis=1) + sigma**2
     assert digits(high - low, 2 * 1.959963984540054 * np.sqrt(variance)) > 12
     np.testing.assert_allclose((high + low) / 2, design @ fit.values, atol=1e-12)
+
+
+def test_a_band_on_no_rows_or_with_vast_noise():
+    fit = jaxlsq.fit(models.polynomial(1), X, X + NOISE, sigma=1.0, dtype="float32")
+    assert fit.interval(X[:0], "prediction", sigma=X[:0])[0].shape == (0,)
+    assert fit.interval(1.0, "prediction", sigma=1e20)[1] == pytest.approx(1.96e20, rel=1e-4)
+
+
+def test_a_fit_copies_y_when_x_stays_on_a_device(monkeypatch):
+    monkeypatch.setattr(arrays, "_on_host", lambda array: False)
+    y = X + NOISE
+    with jax.enable_x64(True):
+        fit = jaxlsq.fit(models.polynomial(1), jnp.asarray(X), y)
+    y[:] = 0
+    assert digits(np.sum(np.asarray(fit.residuals) ** 2), fit.rss) > 12
 
 
 def test_a_traced_lstsq_leaves_out_missing_rows_of_the_matrix():

@@ -1,5 +1,6 @@
 """Data that is never in memory at once gives the answer that it would in memory."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -139,3 +140,14 @@ def test_a_stream_that_changes_is_an_error():
 def test_bad_streams_name_the_cause(model, chunks, words):
     with pytest.raises(InputError, match=words):
         jaxlsq.fit_stream(model, chunks)
+
+
+def test_a_readers_own_arrays_are_on_jaxs_devices():
+    made = []
+
+    def chunks():
+        made.append(jnp.asarray(X[1:100]))
+        yield made[0], Y[1:100]
+
+    jaxlsq.fit_stream(models.polynomial(1), chunks)
+    assert made[0].devices() == {jax.devices()[0]}

@@ -88,3 +88,33 @@ def test_vmap_follows_the_callers_float32_and_reports_failure_in_the_status():
 def test_concrete_arguments_inside_a_jit():
     scaled = jax.jit(lambda gain: gain * jaxlsq.fit("a*x", X, 2 * X).params["a"])
     assert scaled(3.0) == pytest.approx(6)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        models.polynomial(2),
+        lambda x, a, b: jnp.where(x > 1, a, b * jax.nn.softplus(x)),
+        lambda x, a, b: jax.lax.scan(lambda s, v: (0.5 * s + a * v + b, s), 0.0, x)[1],
+    ],
+    ids=["polynomial", "where", "scan"],
+)
+def test_a_float64_fit_serves_a_float32_jit_and_is_unharmed(model):
+    fit = jaxlsq.fit(model, X, Y)
+
+    def asked(x):
+        error = fit.derive(lambda p: 2 * p[fit.names[0]]).stderr
+        return fit.predict(x), *fit.interval(x, "prediction"), error + 0 * x
+
+    before = np.array(asked(X))
+    np.testing.assert_allclose(jax.jit(asked)(X.copy()), before, atol=1e-5)
+    np.testing.assert_array_equal(asked(X), before)
+
+
+def test_an_orthogonal_fits_errors_can_be_differentiated(float64):
+    def error(y):
+        return jaxlsq.fit("a*exp(-k*x)", X, y, START, sigma=0.5, x_sigma=0.05).stderr["k"]
+
+    nudge = 1e-4 * (np.arange(len(X)) == 3)
+    right = (error(Y + nudge) - error(Y - nudge)) / 2e-4
+    assert digits(jax.jit(jax.grad(error))(Y)[3], right) > 4

@@ -76,6 +76,12 @@ def _unqueued_cpu() -> Any:
     return client.local_devices()[0]
 
 
+def as_the_caller() -> Any:
+    """A context for running the caller's own code, whose arrays must be on JAX's own devices."""
+    default = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.default_device(None if default is _unqueued_cpu() else default)
+
+
 def _found(device: Any) -> tuple[Any, ...]:
     if not isinstance(device, str):
         return tuple(np.ravel(getattr(device, "devices", device)))

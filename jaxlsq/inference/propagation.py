@@ -38,7 +38,7 @@ def response(problem: Problem, point: Point, x: Array) -> Array:
 class Band(NamedTuple):
     point: Point
     critical: Any  # the half-width, in standard errors
-    variance: Any  # of a new row of unit weight; zero for the curve itself
+    noise: Any  # the standard deviation of a new row of unit weight; zero for the curve itself
 
 
 def band_ends(problem: Problem, band: Band, x: Array, sigma: Any = 1) -> tuple[Array, Array]:
@@ -49,8 +49,8 @@ def band_ends(problem: Problem, band: Band, x: Array, sigma: Any = 1) -> tuple[A
     gradients = jnp.concatenate([part.reshape(len(part), -1) for part in columns])
     variance = sum_of_squares(mixed(gradients, point.root))
     variance = jnp.where(undetermined(point, gradients), jnp.inf, variance)
-    noise = band.variance * per_row(jnp.asarray(sigma), prediction) ** 2
-    reach = band.critical * jnp.sqrt(variance.reshape(prediction.shape) + noise)
+    noise = band.noise * per_row(jnp.asarray(sigma), prediction)
+    reach = band.critical * jnp.hypot(jnp.sqrt(variance).reshape(prediction.shape), noise)
     # Symmetric in the model's own output, so that a probability stays within [0, 1].
     response = problem.form.loss.response
     return response(prediction - reach), response(prediction + reach)

@@ -55,7 +55,8 @@ def _by_base(tangent: Array, value: Array, base: Array, exponent: Array) -> Arra
     """Divides the value by the base, where JAX's own rule raises to a second power."""
     at_edge = (base == 0) | jnp.isinf(base)
     limit = jnp.where((exponent > 1) == (base == 0), 0, np.inf)
-    limit = jnp.where((exponent == 0) | (exponent == 1), exponent, limit * jnp.sign(exponent))
+    limit = jnp.where(exponent == 0, 0, jnp.where(exponent == 1, 1, limit * jnp.sign(exponent)))
+    limit = jnp.where(exponent == 2, 2 * base, limit)  # which has a slope of its own
     return tangent * jnp.where(at_edge, limit, exponent * value / jnp.where(at_edge, 1, base))
 
 
@@ -96,13 +97,13 @@ def _jaxlsq_wave(cosine: bool, x: Array) -> Array:
 
 
 def _by_series(quarters_ahead: int, x: Array) -> Array:
-    """Beyond 2**52 the phase is lost, as it is in x itself: its neighbours are a radian away."""
+    """NaN beyond 2**64, where neighbouring values of x are hundreds of turns apart."""
     first, second, third, last = _quarter_turn()
     coarse = jnp.rint(x * (2 / math.pi / _SHORT)) * _SHORT
     rest = x - coarse * first - coarse * second
     fine = jnp.rint((rest - coarse * third) * (2 / math.pi))
     angle = rest - fine * first - fine * second - coarse * third - fine * third
-    angle = jnp.clip(angle - (coarse + fine) * last, -1, 1)
+    angle = jnp.where(jnp.abs(x) <= 2.0**64, angle - (coarse + fine) * last, np.nan)
     square = angle * angle
     quarter = fine - 4 * jnp.floor((fine + quarters_ahead) / 4) + quarters_ahead
     sine = angle + angle * square * _polynomial(_SINE, square)

@@ -74,6 +74,35 @@ def reinterpret(function: Callable[..., Any], rule: Rule, *args: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
+def narrowed(closed: Any) -> Any:
+    """A jaxpr that was traced with 64-bit types, for a caller who has them turned off."""
+    canonical = jax.dtypes.canonicalize_dtype
+
+    def parameter(value: Any) -> Any:
+        if isinstance(value, ClosedJaxpr):
+            return narrowed(value)
+        if isinstance(value, Jaxpr):
+            return opened(narrowed(value))[0]
+        if type(value) is tuple:
+            return tuple(map(parameter, value))
+        return canonical(value) if isinstance(value, np.dtype) else value
+
+    def rule(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
+        params = {name: parameter(value) for name, value in eqn.params.items()}
+        return bind(eqn.replace(params=params), operands)
+
+    inputs = [var.aval for var in opened(closed)[0].invars]
+    specs = [aval.update(dtype=canonical(aval.dtype, True)) for aval in inputs]  # type: ignore[attr-defined]
+    return jax.make_jaxpr(lambda *args: walk(closed, args, in_callers_precision, rule))(*specs)
+
+
+def in_callers_precision(value: Any) -> Any:
+    """A copy, since JAX ties an array that it has seen to the precision of that moment."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    return np.array(value, jax.dtypes.canonicalize_dtype(value.dtype))
+
+
 def primitives(jaxpr: Jaxpr) -> Iterator[str]:
     """The primitives that differentiation meets: a custom rule hides those beneath it."""
     for eqn in jaxpr.eqns:

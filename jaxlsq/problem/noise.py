@@ -1,5 +1,6 @@
 """Noise that one weight a row cannot describe. Each kind transforms rows; solvers never see it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -92,23 +93,28 @@ def straightened(model: RowModel, block: Block, reverse: bool) -> Block:
 def orthogonal_cost(model: RowModel, block: Block, reverse: bool) -> Array:
     """The sum of squared distances to the curve, with exact first and second derivatives."""
     shift, _ = _nearest(*lax.stop_gradient((model, block)), reverse)
+    distances = jax.vmap(lambda row, at: _distance(model, row, _followed(model, row, at)))
+    return jnp.sum(distances(block, shift))
 
-    def distance(row: Block, shift: Any) -> Array:
-        found, unravel = ravel_pytree(shift)
 
-        def squared(at: Array) -> Array:
-            miss = row.y - model(_moved(row.x, row.spread, unravel(at)))
-            return (row.weight * miss) ** 2 + jnp.sum(at**2)
+def _distance(model: RowModel, row: Block, shift: Any) -> Array:
+    miss = row.y - model(_moved(row.x, row.spread, shift))
+    return (row.weight * miss) ** 2 + jnp.sum(ravel_pytree(shift)[0] ** 2)
 
-        # A Newton step that goes nowhere, but moves with the parameters as the nearest point does.
-        hessian = lax.stop_gradient(jax.hessian(squared)(found))
-        with in_lockstep(True):
-            root = solve_upper(cholesky(hessian), jnp.eye(len(found), dtype=found.dtype))
-        inverse = matvec(root[:, None], root)
-        step = jnp.sum(jnp.nan_to_num(inverse) * jnp.nan_to_num(jax.grad(squared)(found)), axis=1)
-        return squared(found - step + lax.stop_gradient(step))
 
-    return jnp.sum(jax.vmap(distance)(block, shift))
+def _followed(model: RowModel, row: Block, shift: Any) -> Any:
+    """A Newton step that goes nowhere, but moves with the parameters as the nearest point does."""
+    found, unravel = ravel_pytree(shift)
+
+    def squared(at: Array) -> Array:
+        return _distance(model, row, unravel(at))
+
+    hessian = lax.stop_gradient(jax.hessian(squared)(found))
+    with in_lockstep(True):
+        root = solve_upper(cholesky(hessian), jnp.eye(len(found), dtype=found.dtype))
+    inverse = matvec(root[:, None], root)
+    step = jnp.sum(jnp.nan_to_num(inverse) * jnp.nan_to_num(jax.grad(squared)(found)), axis=1)
+    return unravel(found - step + lax.stop_gradient(step))
 
 
 class _Foot(NamedTuple):
@@ -121,18 +127,13 @@ class _Foot(NamedTuple):
     rounding: Array  # in the cost
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _nearest(model: RowModel, block: Block, reverse: bool) -> tuple[Any, Any]:
     """The shift of each x, and the model's slope there, both in x's standard deviations."""
     variance, eps = block.weight**2, epsilon(block.y)
 
-    def local(x: Any, spread: Any, shift: Any) -> tuple[Array, Any]:
-        value, slope = value_and_jacobian(
-            lambda at: model(_moved(x, spread, at)), shift, reverse=reverse
-        )
-        return value, jax.tree.map(lambda part, like: part.reshape(like.shape), slope, shift)
-
     def foot_at(shift: Any) -> _Foot:
-        value, slope = jax.vmap(local)(block.x, block.spread, shift)
+        value, slope = _tangents(model, block, shift, reverse)
         miss = block.y - value
         pull = variance * (miss + _dot(slope, shift)) / (1 + variance * _dot(slope, slope))
         step = jax.tree.map(lambda g, u: g * per_row(pull, g) - u, slope, shift)
@@ -158,6 +159,30 @@ def _nearest(model: RowModel, block: Block, reverse: bool) -> tuple[Any, Any]:
         (_Foot(zeros, zeros, zeros, none, none), none + 1, 0),
     )
     return found.shift, found.slope
+
+
+@_nearest.defjvp
+def _nearest_jvp(reverse: bool, primals: Any, tangents: Any) -> Any:
+    """The search's loop cannot be differentiated in reverse, and need not be."""
+    found = _nearest(*primals, reverse)
+
+    def nearby(model: RowModel, block: Block) -> tuple[Any, Any]:
+        shift = jax.vmap(functools.partial(_followed, model))(block, found[0])
+        return shift, _tangents(model, block, shift, reverse)[1]
+
+    return found, jax.jvp(nearby, primals, tangents)[1]
+
+
+def _tangents(model: RowModel, block: Block, shift: Any, reverse: bool) -> tuple[Array, Any]:
+    """The model's value at each shifted x, and its slope there."""
+
+    def local(x: Any, spread: Any, shift: Any) -> tuple[Array, Any]:
+        value, slope = value_and_jacobian(
+            lambda at: model(_moved(x, spread, at)), shift, reverse=reverse
+        )
+        return value, jax.tree.map(lambda part, like: part.reshape(like.shape), slope, shift)
+
+    return jax.vmap(local)(block.x, block.spread, shift)
 
 
 def _moved(x: Any, spread: Any, shift: Any) -> Any:

@@ -15,7 +15,7 @@ from jax.extend.core import JaxprEqn, Literal
 
 from jaxlsq.errors import InputError
 from jaxlsq.problem import elementary
-from jaxlsq.problem.jaxprs import bind, opened, primitives, structure, walk
+from jaxlsq.problem.jaxprs import bind, narrowed, opened, primitives, structure, walk
 
 _FACTORIZATIONS = ("cholesky", "eig", "eigh", "fft", "geqrf", "lu", "qr", "svd", "triangular_solve")
 # JAX caches the traces of nested functions, stale globals and all; a new value here bypasses that.
@@ -33,9 +33,17 @@ class Program:
     def __call__(self, constants: Sequence[Any], *args: Any, often: bool = False) -> Array:
         """`often` says that this runs on enough rows to repay a longer compilation."""
         inputs = [*constants, *jax.tree.leaves(args)]
+        made_in = self.closed.out_avals[0].dtype
+        closed = (
+            self.closed if jax.dtypes.canonicalize_dtype(made_in) == made_in else self._narrowed
+        )
         if often and not self._primitives.isdisjoint(elementary.QUICKENED):
-            return elementary.quickly(self.closed, inputs)[0]
-        return jax.core.eval_jaxpr(*opened(self.closed), *inputs)[0]
+            return elementary.quickly(closed, inputs)[0]
+        return jax.core.eval_jaxpr(*opened(closed), *inputs)[0]
+
+    @functools.cached_property
+    def _narrowed(self) -> Any:
+        return narrowed(self.closed)
 
     @functools.cached_property
     def _primitives(self) -> set[str]:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from jaxlsq.errors import InputError
 from jaxlsq.execution.borrowed import padded
 from jaxlsq.execution.chunked import Chunked
 from jaxlsq.execution.plan import plan
+from jaxlsq.execution.precision import as_the_caller
 from jaxlsq.problem.block import Block
 
 _SAMPLE = 16384
@@ -30,7 +31,7 @@ class Stream:
     on_host, is_whole, devices = True, False, ()
 
     def __init__(self, model: Any, chunks: Any, start: Any, options: Options, dtype: np.dtype):
-        self._chunks, self._iterator = chunks, _filled(chunks())
+        self._chunks, self._iterator = chunks, _filled(chunks)
         self._first = next(self._iterator, None)
         if self._first is None:
             raise InputError("The stream is empty: there are no rows to fit.")
@@ -126,7 +127,7 @@ class Stream:
         rest, first, self._first = self._iterator, self._first, None
         model, template = self.job.model, self._template
         for x, y, noise in (
-            _filled(self._chunks()) if first is None else itertools.chain([first], rest)
+            _filled(self._chunks) if first is None else itertools.chain([first], rest)
         ):
             if set(noise) != self._noise_names:
                 raise InputError(
@@ -147,9 +148,20 @@ class Stream:
             yield source.arrays[:3]
 
 
-def _filled(chunks: Iterable[Any]) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
+def _drawn(chunks: Callable[[], Iterable[Any]]) -> Iterator[Any]:
+    with as_the_caller():
+        iterator = iter(chunks())
+    while True:
+        with as_the_caller():
+            following = list(itertools.islice(iterator, 1))
+        if not following:
+            return
+        yield following.pop()
+
+
+def _filled(chunks: Callable[[], Iterable[Any]]) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
     """The chunks that have rows, each with its dict of noise."""
-    for chunk in chunks:
+    for chunk in _drawn(chunks):
         if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3):
             raise InputError(
                 "Each chunk must be a pair (x, y). For a formula, yield (table, None)."

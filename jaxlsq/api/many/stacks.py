@@ -187,7 +187,8 @@ class Stack:
             layout.free_names if len(job.given.sequence) == len(layout.free_names) else layout.names
         )
         owners = np.array(layout.owners)[layout.leaf_of_entry]
-        free = np.isin(owners, layout.free_names)
+        free = np.zeros(len(owners), bool)
+        free[layout.free] = True
 
         def filled(first: np.ndarray, role: str, entries: np.ndarray) -> np.ndarray:
             if not self._own[role]:

@@ -165,10 +165,10 @@ def _unfinished(chosen: np.ndarray, state: Packed) -> tuple[np.ndarray, np.ndarr
 def is_final(estimate: Estimate, solver: Any) -> np.ndarray:
     """Whether a safer route would have nothing to add."""
     status, eps = estimate.status, np.finfo(estimate.theta.dtype).eps
-    sound = (status == Status.CONVERGED) & (estimate.condition < eps**-0.25)
+    sound = (status == Status.CONVERGED.value) & (estimate.condition < eps**-0.25)
     if isinstance(solver, ClosedForm):
         # A large offset in y leaves rounding errors that only refinement takes out.
         sound &= ~(estimate.floor**2 * (1 - estimate.r_squared) > eps**1.2 * estimate.rss)
         if solver.route is Route.NORMAL:
             sound &= estimate.condition < gram_limit(estimate.theta)
-    return sound | (status == Status.TOO_FEW_ROWS) | (status == Status.OUT_OF_STEPS)
+    return sound | (status == Status.TOO_FEW_ROWS.value) | (status == Status.OUT_OF_STEPS.value)

@@ -15,6 +15,7 @@ from jaxlsq.execution.plan import rows_evaluated
 from jaxlsq.execution.precision import is_traced
 from jaxlsq.execution.workers import in_parallel
 from jaxlsq.problem.block import namespace
+from jaxlsq.problem.jaxprs import in_callers_precision
 from jaxlsq.problem.problem import Problem
 
 
@@ -27,7 +28,7 @@ def on_rows(
     function: Callable[..., Any], reading: Reading, problem: Problem, point: Any, *rows: Any
 ) -> Any:
     """`function(problem, point, *rows)`, whose results have a row each. The first rows are x."""
-    x, dtype = rows[0], jax.tree.leaves(point)[0].dtype
+    x, dtype = rows[0], jax.dtypes.canonicalize_dtype(jax.tree.leaves(point)[0].dtype)
     leaves = jax.tree.leaves(x)
     count = len(leaves[0]) if leaves else None
     if not problem.form.rowwise and leaves and count != len(jax.tree.leaves(reading.x_specs)[0]):
@@ -36,7 +37,7 @@ def on_rows(
             form=problem.form.but(program=reading.form.program), constants=reading.constants
         )
     if is_traced():
-        return function(problem, point, *rows)
+        return function(*jax.tree.map(in_callers_precision, (problem, point, *rows)))
     if not problem.form.rowwise or not count or namespace(rows) is not np:
         rows = jax.tree.map(lambda a: a.view() if isinstance(a, np.ndarray) else a, rows)
         return jax.tree.map(np.array, compiled(_evaluated)(function, problem, point, rows))

@@ -26,7 +26,7 @@ class Kept:
         self._job, self._estimate = job, estimate
         self.is_private = sum(leaf.nbytes for leaf in _mutable(source.arrays)) <= _LARGEST_COPY
         if self.is_private:
-            copied = isinstance(job.rows, Resident) and isinstance(job.rows.data.y, np.ndarray)
+            copied = isinstance(job.rows, Resident) and source.on_host
             source.own_arrays(job.rows.data if copied else None)  # type: ignore[union-attr]
         else:
             self._witnesses = self._sampled()

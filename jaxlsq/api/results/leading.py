@@ -13,6 +13,7 @@ from jaxlsq.api.results.evaluation import on_rows
 from jaxlsq.errors import InputError
 from jaxlsq.execution.run import run
 from jaxlsq.inference.propagation import basis_matrix
+from jaxlsq.problem.jaxprs import in_callers_precision
 from jaxlsq.problem.losses import Robust
 from jaxlsq.problem.noise import Correlated
 from jaxlsq.problem.problem import Problem
@@ -25,7 +26,8 @@ def for_each_fit(function: Callable[..., Any], fit: "Fit", *args: Any) -> Any:
     """`function(problem, estimate, *args)`, compiled. `args` and the result have the fit's axes."""
     estimate = fit.estimate._replace(history=None, path=None)
     with fit.precision():
-        return run(_Each(function, fit.shape), _for_evaluation(fit.problem), estimate, *args)
+        inputs = jax.tree.map(in_callers_precision, (_for_evaluation(fit.problem), estimate, *args))
+        return run(_Each(function, fit.shape), *inputs)
 
 
 def for_each_row(function: Callable[..., Any], fit: "Fit", own: Any, *rows: Any) -> Any:

@@ -40,12 +40,12 @@ def interval(
         require_covariance(fit)
         x, single = prepared(fit.description.reading, x, dtype)
         xp, beside = namespace(estimate.variance, critical), []
-        variance = xp.zeros(fit.shape, dtype)
+        noise = xp.zeros(fit.shape, dtype)
         if kind == "prediction":
             spread = _new_sigma(fit, x, _row_count(fit, x), sigma, weights).astype(dtype)
-            beside = [spread] * (spread.size > 1)
-            variance = estimate.variance * (1 if beside else spread.ravel()[0] ** 2)
-        band = Band(Point.of(estimate), xp.full(fit.shape, critical, dtype), variance)
+            beside = [spread] * (spread.size != 1)
+            noise = estimate.variance**0.5 * (1 if beside else spread.ravel()[0])
+        band = Band(Point.of(estimate), xp.full(fit.shape, critical, dtype), noise)
         low, high = for_each_row(band_ends, fit, band, x, *beside)
         return _like_y(fit, low, single), _like_y(fit, high, single)
 

@@ -32,8 +32,8 @@ def sandwich(fit: "Fit", kind: str) -> "Fit":
     job, estimate = with_data(fit, "Sandwich errors"), fit.estimate
     if fit.dof <= 0:
         raise InputError("Sandwich errors need more rows than parameters.")
-    bread = np.asarray(estimate.unit_root)
-    arguments = (fit.problem, estimate.theta, bread, leverage_rounding(fit))
+    bread, rounding = np.asarray(estimate.unit_root), leverage_rounding(fit)
+    arguments = (fit.problem, estimate.theta, bread, rounding)
     with fit.precision():
         sums, pinned = reduced(job, Scores(_POWERS[kind], Route.NORMAL), *arguments)
         squares, directions = np.linalg.eigh(np.nan_to_num(sums.matrix), "U")
@@ -42,7 +42,7 @@ def sandwich(fit: "Fit", kind: str) -> "Fit":
         else:  # the noise is so uneven that its squares would lose the quiet directions
             filling = reduced(job, Scores(_POWERS[kind], Route.QR), *arguments)[0].matrix
     if _POWERS[kind] and pinned:
-        row = np.nanargmax(fit.leverage) // fit.leverage[0].size
+        row = np.nanargmax(np.minimum(fit.leverage, 1 - 2 * rounding)) // fit.leverage[0].size
         raise InputError(
             f"{kind} is undefined, because row {row} has leverage 1: the fit passes through it "
             'whatever its value. Use "HC1", or drop the row.'

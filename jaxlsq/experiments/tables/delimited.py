@@ -99,7 +99,7 @@ def _delimiter(block: str, options: ReadOptions) -> str:
     sample = lines[:: 1 + len(lines) // 100]
     scores = dict.fromkeys(DELIMITERS.values(), 0)
     for mark in scores:
-        for line in sample:
+        for line in (line for line in sample if mark in line or mark == " "):
             cells = [cell.strip() for cell in _cells(line, mark)]
             words = [cell for cell in cells if not is_value(cell)]
             wrong = mark in _WRONG_SPLIT and any(re.search(_WRONG_SPLIT[mark], w) for w in words)

@@ -79,4 +79,4 @@ class ReadOptions:
         return spans
 
     def skips(self, line: int) -> bool:
-        return any(line in span for span in self.skipped)
+        return bool(self.skipped) and any(line in span for span in self.skipped)
