@@ -63,7 +63,7 @@ def test_a_power_has_the_right_slope_at_the_ends_of_its_range():
         found = jax.jit(jax.vmap(jax.grad(quickened(jnp.power))))(bases, exponents)
         bend = jax.jit(jax.grad(jax.grad(quickened(jnp.power))))(0.0, 2.0)
     np.testing.assert_allclose(found, right, rtol=1e-14)
-    assert bend == 2
+    assert float(bend) == 2
 
 
 @pytest.mark.parametrize(
