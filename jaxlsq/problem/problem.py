@@ -20,14 +20,8 @@ from jaxlsq.problem.block import Block, per_row
 from jaxlsq.problem.derivatives import value_and_jacobian
 from jaxlsq.problem.linearity import Terms, linear_subset
 from jaxlsq.problem.losses import SQUARED, Loss
-from jaxlsq.problem.noise import (
-    Autoregressive,
-    Correlated,
-    in_overlapping_pieces,
-    is_long_series,
-    orthogonal_cost,
-    straightened,
-)
+from jaxlsq.problem.noise import Autoregressive, Correlated, in_overlapping_pieces, is_long_series
+from jaxlsq.problem.orthogonal import orthogonal_cost, straightened
 from jaxlsq.problem.parameters import Layout
 from jaxlsq.problem.trace import Program
 
