@@ -13,6 +13,8 @@ from jaxlsq.linalg import unrolled
 # True while a program is traced to run on many small problems at once.
 in_lockstep = jax.make_user_context(False)
 _LARGEST_UNROLLED = 10
+# A solve of this many entries wakes OpenBLAS's threads, which spin through the next pass over rows.
+_WAKES_BLAS = 1024
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -73,7 +75,12 @@ def solve_upper(factor: Array, right: Array, transposed: bool = False) -> Array:
     if _unrolls(factor):
         return unrolled.solve_upper(factor, right, transposed)
     solve = functools.partial(lax.linalg.triangular_solve, left_side=True, transpose_a=transposed)
-    return _lapack(solve, factor, right.reshape(len(right), -1)).reshape(right.shape)
+    sides = right.reshape(len(right), -1)
+    if sides.size < _WAKES_BLAS or max(sides.shape) >= 64:
+        return _lapack(solve, factor, sides).reshape(right.shape)
+    step = (_WAKES_BLAS - 1) // len(sides)
+    parts = jnp.split(sides, list(range(step, sides.shape[1], step)), axis=1)
+    return jnp.concatenate([_lapack(solve, factor, part) for part in parts], axis=1)
 
 
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
