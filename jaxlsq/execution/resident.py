@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlsq.execution.borrowed import is_borrowed, padded, sliced
-from jaxlsq.linalg.triangle import merge
+from jaxlsq.linalg.triangle import merged
 from jaxlsq.problem.block import Block, per_row
 
 
@@ -34,12 +34,7 @@ class Resident:
     def reduce(self, function: Callable[..., Any], *args: Any) -> Any:
         if self._blocks == 1:
             return function(self.block(0), *args)
-        visit = jax.jit(lambda index: function(self.block(index), *args))
-        shapes = visit.eval_shape(jnp.int32(0))
-        empty = jax.tree.map(lambda spec: jnp.zeros(spec.shape, spec.dtype), shapes)
-        return lax.fori_loop(
-            0, self._used_blocks, lambda at, total: merge(total, visit(jnp.int32(at))), empty
-        )
+        return merged(lambda index: function(self.block(index), *args), self._used_blocks)
 
     def map(self, function: Callable[..., Array], *args: Any) -> Array:
         """Each block's values, end to end; rows that overlap or pad have no weight."""

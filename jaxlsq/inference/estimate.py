@@ -66,6 +66,11 @@ class _Sums(NamedTuple):
     bends_squared: Array
     spread: Array | None = None  # of y about its mean and about zero, where rows are correlated
 
+    @staticmethod
+    def of_squares(weighted: Array, unweighted: Array) -> "_Sums":
+        """Under the squared loss, which has no use for the other sums."""
+        return _Sums(weighted, unweighted, weighted, weighted, weighted, weighted)
+
 
 def estimate(rows: Rows, problem: Problem, solution: Solution, rules: Conventions) -> Estimate:
     loss, theta = problem.form.loss, solution.theta
@@ -92,15 +97,15 @@ def _row_sums(rows: Rows, problem: Problem, solution: Solution, rules: Conventio
         return None
     rss = solution.cost if ridge is None else solution.cost - _penalty(problem, theta)
     if solution.unweighted is not None:
-        return _Sums(rss, solution.unweighted, rss, rss, rss, rss)
+        return _Sums.of_squares(rss, solution.unweighted)
     if form.orthogonal and ridge is None:
         vertical = rows.reduce(_sums, problem._replace(form=form.but(orthogonal=False)), theta)
-        return _Sums(rss, vertical.unweighted, rss, rss, rss, rss)
+        return _Sums.of_squares(rss, vertical.unweighted)
     measured = functools.partial(rows.reduce, _sums, problem, theta)
     if not plain:
         return measured()
     # Taking off a penalty that is most of the cost would cancel digits.
-    return either(rows, rss > solution.cost / 2, lambda: _Sums(*[rss] * 6), measured)
+    return either(rows, rss > solution.cost / 2, lambda: _Sums.of_squares(rss, rss), measured)
 
 
 _penalty = jax.jit(Problem.penalty)
@@ -123,7 +128,7 @@ def _sums(block: Block, problem: Problem, theta: Array) -> _Sums:
         slope, bend = loss.slope(*row) ** 2, loss.bend(*row) / nonzero(weight**2)
         terms += [slope / nonzero(loss.curvature(*row)), slope / nonzero(weight**2), bend, bend**2]
     totals = [jnp.sum(term) for term in terms]
-    sums = _Sums(*totals, *[totals[0]] * (6 - len(totals)))
+    sums = _Sums.of_squares(*totals) if loss is SQUARED else _Sums(*totals)
     if problem.noise is None:
         return sums
     ones, y = problem.whiten(jnp.stack([weight, weight * block.y]))

@@ -5,11 +5,12 @@ becomes the `Triangle` that solvers see.
 """
 
 import enum
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlsq.linalg.dense import cholesky, matvec, qr_factor, solve_upper
 from jaxlsq.linalg.gram import gram
@@ -79,6 +80,14 @@ def merge(a: Any, b: Any) -> Any:
         b,
         is_leaf=lambda node: hasattr(node, "merge"),
     )
+
+
+def merged(part: Callable[[Array], Any], count: Any) -> Any:
+    """`part(index)` for each index up to `count`, merged in one compiled loop."""
+    visit = jax.jit(part)
+    shapes = visit.eval_shape(jnp.int32(0))
+    empty = jax.tree.map(lambda spec: jnp.zeros(spec.shape, spec.dtype), shapes)
+    return lax.fori_loop(0, count, lambda at, total: merge(total, visit(jnp.int32(at))), empty)
 
 
 def column_norms(factor: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlsq.linalg.fences import is_one_fit_on_cpu
-from jaxlsq.linalg.triangle import merge
+from jaxlsq.linalg.triangle import merged
 from jaxlsq.problem.block import Block, namespace
 
 _PIECE = 1024
@@ -60,12 +60,9 @@ def is_long_series(noise: Any, block: Block) -> bool:
 def in_overlapping_pieces(function: Callable[[Block, Array], Any], block: Block) -> Any:
     """`function(rows, fresh)`, merged. Each piece starts with rows that are not fresh to it."""
 
-    @jax.jit
     def piece(index: Array) -> Any:
         start = jnp.minimum(index * (_PIECE - 1), len(block.y) - _PIECE)
         rows = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, _PIECE), block)
         return function(rows, (start + jnp.arange(_PIECE) > index * (_PIECE - 1)) | (index == 0))
 
-    empty = jax.tree.map(jnp.zeros_like, piece.eval_shape(jnp.int32(0)))
-    count = -(-(len(block.y) - 1) // (_PIECE - 1))
-    return lax.fori_loop(0, count, lambda at, total: merge(total, piece(jnp.int32(at))), empty)
+    return merged(piece, -(-(len(block.y) - 1) // (_PIECE - 1)))
